@@ -1,0 +1,26 @@
+"""The ArcFace template and the least-squares similarity fit."""
+
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+CROP_SIZE: Final = 112
+
+#: x and y of the image-left eye, the other eye, the nose, and the two mouth corners.
+TEMPLATE: Final = np.array(
+    [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
+)
+
+
+def fit_similarity(landmarks: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The (..., 2, 3) similarities that best carry (..., 5, 2) `landmarks` onto the template."""
+    # In the complex plane a similarity is z -> gain * z + shift, so the fit is a linear regression.
+    source = landmarks[..., 0] + 1j * landmarks[..., 1]
+    target = TEMPLATE[:, 0] + 1j * TEMPLATE[:, 1]
+    centre = source.mean(axis=-1)
+    spread = source - centre[..., None]
+    gain = (spread.conj() * (target - target.mean())).sum(axis=-1) / (abs(spread) ** 2).sum(axis=-1)
+    shift = target.mean() - gain * centre
+    entries = [gain.real, -gain.imag, shift.real, gain.imag, gain.real, shift.imag]
+    return np.stack(entries, axis=-1).reshape(*landmarks.shape[:-2], 2, 3)

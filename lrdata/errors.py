@@ -1,0 +1,24 @@
+"""The failures that are told to the user in a sentence, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """The user's input or settings are wrong. The commands exit with status 2."""
+
+
+class UnreadableImageError(InputError):
+    """One image cannot be used. The message gives the cause; the caller knows the name."""
+
+
+class RunError(Exception):
+    """Work that was rightly asked for could not be finished. The commands exit with status 1."""
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
+    """A message for a name that is not among `choices`, with the nearest one that is."""
+    choices = list(choices)
+    nearest = difflib.get_close_matches(str(name), choices, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"unknown {kind} {name!r}.{hint} Choices: {', '.join(choices)}"

@@ -1,0 +1,84 @@
+"""File access that holds up on a cluster: atomic writes, locked folders, and reads that survive a fork."""
+
+import os
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import filelock
+
+from lrdata.errors import InputError, RunError
+
+
+def partial_path(path: Path) -> Path:
+    """Where `path` lives until it is whole."""
+    return path.with_name(f".{path.name}.partial")
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that takes the name `path` only once it is complete and on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = partial_path(path)
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    """Write `data` to `path` atomically."""
+    with atomic_write(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Create `folder` and hold it against other processes. The hold ends with the process, however that ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(folder / ".lock").acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(f"another process is writing to {folder}") from None
+    with held:
+        yield
+
+
+class OpenFiles:
+    """Reads ranges of files, keeping the latest few open. It has no position, so forked workers may share it."""
+
+    LIMIT = 256
+
+    def __init__(self) -> None:
+        self._descriptors: dict[Path, int] = {}
+        weakref.finalize(self, _close_all, self._descriptors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OpenFiles, ()
+
+    def read(self, path: Path, offset: int, size: int) -> bytes:
+        """Exactly `size` bytes from `offset`."""
+        descriptor = self._descriptors.get(path)
+        if descriptor is None:
+            if len(self._descriptors) >= self.LIMIT:
+                os.close(self._descriptors.pop(next(iter(self._descriptors))))
+            descriptor = self._descriptors[path] = os.open(path, os.O_RDONLY)
+        try:
+            data = os.pread(descriptor, size, offset)
+        except OSError:
+            os.close(self._descriptors.pop(path))  # A stale network handle only recovers by opening again.
+            raise
+        if len(data) < size:
+            raise RunError(f"{path} became shorter while it was being read")
+        return data
+
+
+def _close_all(descriptors: dict[Path, int]) -> None:
+    for descriptor in descriptors.values():
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""WebDataset shards: writing them, describing them, and reading them at random."""

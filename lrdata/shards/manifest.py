@@ -1,0 +1,114 @@
+"""`manifest.json`: what a shard set holds and how it was made. A set without one is unfinished."""
+
+from pathlib import Path
+from typing import Any, Final, TypeVar
+
+import orjson
+from pydantic import BaseModel, ConfigDict, Field
+
+from lrdata.errors import InputError
+from lrdata.files import write_bytes
+from lrdata.settings import check
+
+FORMAT_VERSION: Final = 1
+MANIFEST: Final = "manifest.json"
+CLASS_NAMES: Final = "classes.json"
+#: Holds the settings and the receipts while a set is being written.
+WORK_FOLDER: Final = ".unfinished"
+
+
+class Record(BaseModel):
+    """Part of a stored format. Keys that a later release adds are ignored."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class SourceRecord(Record):
+    kind: str
+    name: str
+    fingerprint: str
+
+
+class Skipped(Record):
+    source: str
+    cause: str
+
+
+class Shard(Record):
+    """A finished shard's receipt."""
+
+    # A bare name, so that a manifest can point at nothing outside its folder.
+    file: str = Field(pattern=r"^shard-[0-9]+\.tar$")
+    samples: int = Field(ge=0)
+    bytes: int
+    #: Of the whole file, as `xxhsum -H2` prints it.
+    xxh128: str
+    #: Of the keys, classes and HR crops alone, which other recipes share.
+    hr_xxh128: str
+    skipped: list[Skipped]
+
+    def is_in(self, folder: Path) -> bool:
+        """Whether the tar is there at its full size, with its index."""
+        path = folder / self.file
+        return path.is_file() and path.stat().st_size == self.bytes and path.with_suffix(".idx").is_file()
+
+
+class ShardSettings(Record):
+    """Everything that decides a set's bytes."""
+
+    format_version: int
+    source: SourceRecord
+    recipe: dict[str, Any]
+    seed: int
+    views: int = Field(ge=0)
+    #: The faces chosen from the source, readable or not.
+    selected: int
+    shard_count: int
+    #: The releases of the code that the bytes depend on.
+    versions: dict[str, str]
+
+
+class Manifest(ShardSettings):
+    """A finished set."""
+
+    samples: int
+    classes: int
+    shards: list[Shard]
+    #: Images that were given no place in any shard.
+    left_out: list[Skipped]
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        """Every image of the source that should be in the set and is not."""
+        return [*self.left_out, *(image for shard in self.shards for image in shard.skipped)]
+
+
+Stored = TypeVar("Stored", bound=Record)
+
+
+def shard_name(number: int) -> str:
+    return f"shard-{number:06d}.tar"
+
+
+def write_record(path: Path, record: Record) -> None:
+    write_bytes(path, record.model_dump_json(indent=2).encode() + b"\n")
+
+
+def read_record(path: Path, model: type[Stored]) -> Stored:
+    try:
+        values = orjson.loads(path.read_bytes())
+    except orjson.JSONDecodeError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+    version = values.get("format_version") if isinstance(values, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}, from a later release; upgrade to read it")
+    return check(model, values, f"{path} was not written by lrdata, or is damaged")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest of a finished shard set."""
+    if (folder / MANIFEST).exists():
+        return read_record(folder / MANIFEST, Manifest)
+    if (folder / WORK_FOLDER).exists():
+        raise InputError(f"the shards in {folder} are unfinished; run the same `lrdata degrade` again to finish them")
+    raise InputError(f"there are no shards in {folder.absolute()}; make them with `lrdata degrade --out {folder}`")

@@ -1,0 +1,54 @@
+"""Random access to a finished shard set, through its indexes."""
+
+from pathlib import Path
+
+import numpy as np
+
+from lrdata.errors import InputError
+from lrdata.files import OpenFiles
+from lrdata.randomness import Integers
+from lrdata.shards.manifest import Shard, read_manifest
+
+
+class ShardReader:
+    """The samples of a set, numbered from 0 in stored order. It is picklable, and safe to use after a fork."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        self.manifest = read_manifest(self.folder)
+        extensions = ["jpg", "cls", *(f"lr{view}.jpg" for view in range(self.manifest.views)), "json"]
+        self._columns = {extension: column for column, extension in enumerate(extensions)}
+        self._paths = [self.folder.absolute() / shard.file for shard in self.manifest.shards]
+        counts = [shard.samples for shard in self.manifest.shards]
+        self._shard_of = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+        self._ranges = np.concatenate([self._read_index(shard, extensions) for shard in self.manifest.shards])
+        self._files = OpenFiles()
+
+    def __len__(self) -> int:
+        return len(self._shard_of)
+
+    def read(self, sample: int, extension: str) -> bytes:
+        """One member of a sample: `"jpg"`, `"cls"`, `"lr0.jpg"`, ... or `"json"`."""
+        offset, size = self._ranges[sample, self._columns[extension]].tolist()
+        return self._files.read(self.path_of(sample), offset, size)
+
+    def path_of(self, sample: int) -> Path:
+        """The shard that holds a sample."""
+        return self._paths[int(self._shard_of[sample])]
+
+    def _read_index(self, shard: Shard, extensions: list[str]) -> Integers:
+        """The offset and size of each member of each sample."""
+        advice = "run the same `lrdata degrade` again to restore it"
+        if not shard.is_in(self.folder):
+            raise InputError(f"{self.folder / shard.file} is cut short, or it or its index is missing; {advice}")
+        path = (self.folder / shard.file).with_suffix(".idx")
+        fields = path.read_bytes().split()[2:]
+        try:
+            if fields[::4] != [extension.encode() for extension in extensions] * shard.samples:
+                raise ValueError
+            ranges = np.array([list(map(int, fields[1::4])), list(map(int, fields[2::4]))], np.int64).T
+            if (ranges < 0).any() or (ranges.sum(axis=1) > shard.bytes).any():
+                raise ValueError
+        except (ValueError, OverflowError):
+            raise InputError(f"{path} is damaged; delete it, and {advice}") from None
+        return ranges.reshape(shard.samples, len(extensions), 2)

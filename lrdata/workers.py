@@ -1,0 +1,91 @@
+"""Spreading numbered tasks over processes, so that no failure on either side leaves the other hanging."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from lrdata.errors import RunError
+
+Result = TypeVar("Result")
+Advance = Callable[[int], None]
+
+POLL_SECONDS = 0.1
+
+
+def available_cores() -> int:
+    """The cores that this process may use, which under Slurm is fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+@dataclass
+class _Assignment:
+    work: Callable[[int, Advance], Any]
+    #: Shared memory, without a lock that a killed worker could leave held: a count for each task, then a stop flag.
+    board: Any
+
+
+_assignment: ContextVar[_Assignment] = ContextVar("assignment")
+
+
+def _start_process(assignment: _Assignment) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _assignment.set(assignment)
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _run(slot: int, task: int) -> Any:
+    assignment = _assignment.get()
+
+    def advance(count: int) -> None:
+        assignment.board[slot] += count
+        if assignment.board[-1]:
+            raise RunError("stopped")
+
+    return assignment.work(task, advance)
+
+
+def run_tasks(
+    work: Callable[[int, Advance], Result], tasks: Sequence[int], workers: int, progress: Callable[[int], None]
+) -> Generator[tuple[int, Result], None, None]:
+    """Yield each task and `work(task, advance)` as it finishes. `progress` gets the sum of all that was advanced.
+
+    Closing the generator stops the workers at their next `advance`.
+    """
+    # A fork inherits the compiled kernels and the source's index at no cost.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    assignment = _Assignment(work, context.RawArray("q", len(tasks) + 1))
+    workers = min(workers, len(tasks))
+    pool: Executor
+    if workers > 1:
+        pool = ProcessPoolExecutor(workers, context, _start_process, (assignment,))
+    else:
+        pool = ThreadPoolExecutor(1, initializer=_assignment.set, initargs=(assignment,))
+    try:
+        waiting = {pool.submit(_run, slot, task): task for slot, task in enumerate(tasks)}
+        while waiting:
+            for future in wait(waiting, POLL_SECONDS, FIRST_COMPLETED).done:
+                yield waiting.pop(future), future.result()
+            if waiting:
+                progress(sum(assignment.board[:-1]))
+        progress(sum(assignment.board[:-1]))
+    except BrokenProcessPool:
+        raise RunError("a worker was killed, perhaps for lack of memory; run the same command to carry on") from None
+    finally:
+        assignment.board[-1] = 1
+        pool.shutdown(cancel_futures=True)
