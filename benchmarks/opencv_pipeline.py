@@ -16,6 +16,8 @@ import numpy as np
 import simplejpeg
 import webdataset
 
+from lrdata.images import new_crops
+
 POINTS = [38.2946 + 51.6963j, 73.5318 + 51.5014j, 56.0252 + 71.7366j, 41.5493 + 92.3655j, 70.7299 + 92.2041j]
 CENTRE = sum(POINTS) / 5
 SHARD_SIZE = 1000
@@ -82,8 +84,9 @@ def write_shard(rec, out, number, entries, mtime=0):
 
 def decode_and_encode(rec, out, number, entries):
     """The floor: the fastest JPEG decoder and encoder that we know, and nothing written."""
+    crop = new_crops(1)[0]
     for key, _, jpeg in read_records(rec, entries):
-        simplejpeg.encode_jpeg(simplejpeg.decode_jpeg(jpeg, "RGBX"), 20 + key % 4 * 20, "RGBX", "420")
+        simplejpeg.encode_jpeg(simplejpeg.decode_jpeg(jpeg, "RGBX", buffer=crop), 20 + key % 4 * 20, "RGBX", "420")
 
 
 def run(work, rec, out, workers):

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import filelock
 
@@ -17,25 +17,28 @@ def partial_path(path: Path) -> Path:
     return path.with_name(f".{path.name}.partial")
 
 
+def publish(path: Path) -> None:
+    """Give a finished partial file its name, once it is safely on the disk."""
+    with partial_path(path).open("r+b") as file:
+        os.fsync(file.fileno())
+    partial_path(path).replace(path)
+
+
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that takes the name `path` only once it is complete and on the disk."""
+def atomic_path(path: Path) -> Iterator[Path]:
+    """A place to write a file, which takes the name `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = partial_path(path)
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        yield partial_path(path)
+        publish(path)
     finally:
-        partial.unlink(missing_ok=True)
+        partial_path(path).unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, data: bytes) -> None:
     """Write `data` to `path` atomically."""
-    with atomic_write(path) as file:
-        file.write(data)
+    with atomic_path(path) as partial:
+        partial.write_bytes(data)
 
 
 @contextmanager
@@ -56,13 +59,13 @@ class OpenFiles:
     LIMIT = 256
 
     def __init__(self) -> None:
-        self._descriptors: dict[Path, int] = {}
+        self._descriptors: dict[str, int] = {}
         weakref.finalize(self, _close_all, self._descriptors)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OpenFiles, ()
 
-    def read(self, path: Path, offset: int, size: int) -> bytes:
+    def read(self, path: str, offset: int, size: int) -> bytes:
         """Exactly `size` bytes from `offset`."""
         descriptor = self._descriptors.get(path)
         if descriptor is None:
@@ -79,6 +82,6 @@ class OpenFiles:
         return data
 
 
-def _close_all(descriptors: dict[Path, int]) -> None:
+def _close_all(descriptors: dict[str, int]) -> None:
     for descriptor in descriptors.values():
         os.close(descriptor)

@@ -23,7 +23,8 @@ EXIF_ORIENTATION: Final = 0x0112
 
 def encode_jpeg(pixels: Pixels, quality: int = HIGH_QUALITY) -> bytes:
     """A baseline 4:2:0 JPEG, the same as libjpeg's default."""
-    return bytes(simplejpeg.encode_jpeg(pixels, quality, "RGBX", "420"))
+    jpeg: bytes = simplejpeg.encode_jpeg(pixels, quality, "RGBX", "420")
+    return jpeg
 
 
 def decode(data: bytes) -> Pixels:
@@ -32,19 +33,29 @@ def decode(data: bytes) -> Pixels:
     return _decode_with_pillow(data) if pixels is None else pixels
 
 
-def decode_crop(data: bytes) -> tuple[Pixels, bytes]:
-    """An aligned crop's pixels, and the JPEG that stands for it: its own bytes, where every decoder agrees on them."""
-    plain = _decode_plain_jpeg(data)
+def decode_crop(data: bytes, out: Pixels) -> bytes:
+    """Fill `out` with an aligned crop, and give the JPEG that stands for it: `data`, where decoders agree on that."""
+    plain = _decode_plain_jpeg(data, out)
     pixels = _decode_with_pillow(data) if plain is None else plain
-    require_crop(pixels)
-    return pixels, encode_jpeg(pixels) if plain is None else data
-
-
-def require_crop(pixels: Pixels) -> None:
-    """Refuse what is not an aligned crop: squeezing a photo to size would give a wrong result without a sign."""
-    height, width = pixels.shape[:2]
-    if height != CROP_SIZE or width != CROP_SIZE:
+    if pixels.shape != out.shape:
+        # Squeezing a photo to size would give a wrong result without a sign.
+        height, width = pixels.shape[:2]
         raise UnreadableImageError(f"is {width}x{height}, not an aligned {CROP_SIZE}x{CROP_SIZE} crop")
+    if plain is not None:
+        return data
+    out[:] = pixels
+    return encode_jpeg(pixels)
+
+
+def new_crops(count: int) -> Pixels:
+    """Room for a batch of crops, placed off a 32-byte boundary.
+
+    On that boundary libjpeg-turbo writes past the cache, which makes decoding a third slower.
+    """
+    size = count * CROP_SIZE * CROP_SIZE * 4
+    memory = np.zeros(size + 32, np.uint8)
+    start = (16 - memory.ctypes.data) % 32
+    return memory[start : start + size].reshape(count, CROP_SIZE, CROP_SIZE, 4)
 
 
 def from_rgb(rgb: NDArray[np.uint8]) -> Pixels:
@@ -59,14 +70,17 @@ def _check_size(width: int, height: int) -> None:
         raise UnreadableImageError(f"is {width}x{height}, over the limit of {MAX_IMAGE_PIXELS // 10**6} megapixels")
 
 
-def _decode_plain_jpeg(data: bytes) -> Pixels | None:
+def _decode_plain_jpeg(data: bytes, out: Pixels | None = None) -> Pixels | None:
     """None for whatever needs Pillow: other formats, CMYK, a rotation tag, stray bytes between segments."""
-    if not data.startswith(b"\xff\xd8") or _is_rotated(data):
-        return None
     try:
-        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-        _check_size(width, height)
-        return None if colours in ("CMYK", "YCCK") else simplejpeg.decode_jpeg(data, "RGBX")
+        # Nearly every crop has a bare JFIF header, which leaves no room for a surprise, and `out` limits its size.
+        if out is None or not data.startswith(b"\xff\xdb", 20) or not data.startswith(b"JFIF", 6):
+            height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+            _check_size(width, height)
+            if colours in ("CMYK", "YCCK") or _is_rotated(data):
+                return None
+        pixels: Pixels = simplejpeg.decode_jpeg(data, "RGBX", buffer=out)
+        return pixels
     except (ValueError, KeyError) as error:
         # Pillow would fill the damaged part with grey and say nothing.
         if "Corrupt" in str(error) and "extraneous" not in str(error):
@@ -75,8 +89,7 @@ def _decode_plain_jpeg(data: bytes) -> Pixels | None:
 
 
 def _is_rotated(data: bytes) -> bool:
-    marker = data.find(b"\xe1", 0, data.find(b"\xff\xdb"))  # A quick way past the many files with no APP1 segment.
-    if marker < 0 or b"Exif\0" not in data:
+    if b"Exif\0" not in data:
         return False
     from PIL import Image
 

@@ -1,15 +1,26 @@
 """The one wrapper through which every Numba kernel is compiled."""
 
+import inspect
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import xxhash
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+@cache
+def _source_digest(folder: Path) -> str:
+    return xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))
+
+
 def kernel(function: Function) -> Function:
     """Compile `function` on first use. Kernels are serial: Numba's thread pool does not survive a fork."""
+    # Numba's cache misses a change to a kernel that is called from another file, but it does go by name.
+    function.__qualname__ += f"_{_source_digest(Path(inspect.getfile(function)).parent)}"
     options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nnan", "ninf", "nsz"}}
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))

@@ -25,10 +25,9 @@ class Draws:
         """One number in [0, 1) for each sample. Different names are independent."""
         return random_fractions(self.samples, *self.purpose, name)
 
-    def seeds(self, name: str) -> list[int]:
+    def seeds(self, name: str) -> Integers:
         """One seed for each sample, of 53 bits so that any JSON reader keeps it whole."""
-        seeds: list[int] = (random_bits(self.samples, *self.purpose, name) >> 11).tolist()
-        return seeds
+        return (random_bits(self.samples, *self.purpose, name) >> 11).astype(np.int64)
 
 
 @dataclass(frozen=True)

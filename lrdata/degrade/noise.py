@@ -1,31 +1,33 @@
 """Gaussian noise as a pure function of a seed and a position, so any executor can make the same field.
 
-The value at (channel, y, x) comes from a hash of the seed and `(channel * 112 + y) * 112 + x`.
+The seed gives a random key to each column, and to each row of each channel. A pixel's value comes from its two keys.
+That is tabulation hashing: any three values are independent, so the noise is white.
 """
 
-from numpy import float32, int32, uint32
+import numpy as np
+from numpy import float32, int32, uint32, uint64
 
 from lrdata.degrade.banded import PLANE, SIDE, Floats
 from lrdata.jit import kernel
 
 
 @kernel
-def _hash(position: uint32, low: uint32, high: uint32) -> uint32:
-    # Wellons's lowbias32. Half the seed enters midway, so that no field is a shifted copy of another.
-    bits = uint32(position + low)
-    bits = uint32(uint32(bits ^ (bits >> uint32(16))) * uint32(0x7FEB352D))
-    bits = uint32(bits + high)
-    bits = uint32(uint32(bits ^ (bits >> uint32(15))) * uint32(0x846CA68B))
-    return uint32(bits ^ (bits >> uint32(16)))
+def _key(seed: int, number: int) -> uint32:
+    """The high half of an element of the seed's SplitMix64 stream."""
+    bits = uint64(seed) + uint64(number) * uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    return uint32((bits ^ (bits >> uint64(27))) * uint64(0x94D049BB133111EB) >> uint64(32))
 
 
 @kernel
-def _normal(bits: uint32) -> float32:
-    """A standard normal value, with no logarithm or table, which would cost more than the blur.
+def _normal(keys: uint32) -> float32:
+    """A standard normal value, with no logarithm or table, which would cost as much as the blur.
 
     The sum of four random bytes is nearly normal. The polynomial gives it the normal's first seven moments; its
     distribution function is then within 0.003 of the normal's, and it reaches 4.5.
     """
+    bits = uint32(keys * uint32(0x7FEB352D))
+    bits = uint32(bits ^ (bits >> uint32(15)))
     pairs = uint32((bits & uint32(0x00FF00FF)) + ((bits >> uint32(8)) & uint32(0x00FF00FF)))
     total = int32((pairs & uint32(0xFFFF)) + (pairs >> uint32(16)))
     u = float32(total) * float32(1 / 510) - float32(1)
@@ -35,13 +37,16 @@ def _normal(bits: uint32) -> float32:
 @kernel
 def add_noise(planes: Floats, size: int, sigma: float, seed: int) -> None:
     """Add the field of `seed`, scaled by `sigma`, to the top-left `size` pixels square, and clip to 0-255."""
-    low, high, spread = uint32(seed), uint32(seed >> 32), float32(sigma)
-    values = planes.ravel()
+    keys = np.empty(4 * SIDE, uint32)
+    for number in range(len(keys)):
+        keys[number] = _key(seed, number)
+    values, spread = planes.ravel(), float32(sigma)
     width = (size + 7) // 8 * 8  # Whole vectors; the columns past `size` are never read.
-    for channel in range(len(planes)):
-        for y in range(size):
-            start = channel * PLANE + y * SIDE
-            row = values[start : start + width]
-            for x in range(width):
-                noisy = row[x] + spread * _normal(_hash(uint32(start + x), low, high))
-                row[x] = min(max(noisy, float32(0)), float32(255))
+    for y in range(size):
+        row_keys = keys[SIDE + y], keys[2 * SIDE + y], keys[3 * SIDE + y]
+        for x in range(width):
+            column_key = keys[x]
+            for channel in range(3):
+                at = uint64(channel * PLANE + y * SIDE + x)
+                noisy = values[at] + spread * _normal(uint32(row_keys[channel] ^ column_key))
+                values[at] = min(max(noisy, float32(0)), float32(255))

@@ -25,26 +25,27 @@ def _level(value: float32) -> int32:
 
 @kernel
 def unpack(image: Packed, planes: Floats) -> None:
-    """Spread a square image into the top-left of three planes."""
-    for y in range(len(image)):
-        for x in range(len(image)):
-            for channel in range(3):
-                planes[channel, y, x] = _channel(image[y, x], 8 * channel)
+    """Spread a 112x112 image into three planes."""
+    pixels, values = image.ravel(), planes.ravel()
+    for i in range(PLANE):
+        for channel in range(3):
+            values[channel * PLANE + i] = _channel(pixels[i], 8 * channel)
 
 
 @kernel
 def pack(planes: Floats, image: Packed) -> None:
-    """Round and clip the top-left of three planes into a square image."""
-    for y in range(len(image)):
-        for x in range(len(image)):
-            image[y, x] = _level(planes[0, y, x]) | _level(planes[1, y, x]) << 8 | _level(planes[2, y, x]) << 16
+    """Round and clip three planes into a 112x112 image."""
+    pixels, values = image.ravel(), planes.ravel()
+    for i in range(PLANE):
+        pixels[i] = _level(values[i]) | _level(values[PLANE + i]) << 8 | _level(values[2 * PLANE + i]) << 16
 
 
 @kernel
-def warp(image: Packed, a: float, b: float, tx: float, c: float, d: float, ty: float, planes: Floats) -> None:
+def warp(image: Packed, matrix: NDArray[np.float64], planes: Floats) -> None:
     """Sample `image` bilinearly under the 2x3 matrix that carries it to the planes, replicating its border."""
     height, width = image.shape
     pixels, out = image.ravel(), planes.ravel()
+    a, b, tx, c, d, ty = matrix[0], matrix[1], matrix[2], matrix[3], matrix[4], matrix[5]
     determinant = a * d - b * c
     a, b, c, d = d / determinant, -b / determinant, -c / determinant, a / determinant
     tx, ty = -a * tx - b * ty, -c * tx - d * ty

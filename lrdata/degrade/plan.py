@@ -1,31 +1,90 @@
 """Drawing plans: the only place where a view's randomness is decided."""
 
-from itertools import compress
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+import orjson
+from numpy.typing import ArrayLike, NDArray
 
 from lrdata.degrade.distributions import Draws
-from lrdata.degrade.recipe import Recipe
-from lrdata.degrade.stages import Step
+from lrdata.degrade.recipe import OneOf, Recipe
+from lrdata.degrade.stages import Stage, Values
 from lrdata.images import HIGH_QUALITY
-
-#: Everything that is done to make one view, in order.
-Plan = list[Step]
+from lrdata.randomness import Integers
 
 
-def draw_plans(recipe: Recipe, seed: int, samples: ArrayLike, view: int = 0) -> list[Plan]:
+class Step(NamedTuple):
+    """One stage, for a batch."""
+
+    stage: str
+    #: Whether it is done to each sample. The values of the others mean nothing.
+    applies: NDArray[np.bool_]
+    values: Values
+
+
+@dataclass(frozen=True)
+class Plans:
+    """Everything that is done to a batch of samples, as plain numbers."""
+
+    steps: list[Step]
+    #: The quality of the JPEG that each view is stored as, after its steps.
+    quality: Integers
+
+    def __len__(self) -> int:
+        return len(self.quality)
+
+    def __getitem__(self, rows: slice | Integers) -> "Plans":
+        steps = [
+            Step(stage, applies[rows], {name: column[rows] for name, column in values.items()})
+            for stage, applies, values in self.steps
+        ]
+        return Plans(steps, self.quality[rows])
+
+    def as_json(self) -> list[bytes]:
+        """Each sample's plan, as its shard records it: `[{"stage": "resize", "size": 80}, ...]`."""
+        columns = []
+        for stage, applies, values in self.steps:
+            template = b'{"stage":"%b"%b},' % (stage.encode(), b"".join(b',"%b":%%b' % key.encode() for key in values))
+            rows = zip(applies.tolist(), zip(*map(_json_rows, values.values()), strict=True), strict=True)
+            columns.append([template % row if done else b"" for done, row in rows])
+        template = b'[%b{"stage":"jpeg","quality":%%d}]' % (b"%b" * len(columns))
+        return [template % row for row in zip(*columns, self.quality.tolist(), strict=True)]
+
+
+def _json_rows(column: NDArray[Any]) -> list[bytes]:
+    """One call for the whole column is many times faster than one for each row."""
+    text = orjson.dumps(np.ascontiguousarray(column), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+    return text.split(b",") if column.ndim == 1 else text.replace(b"],[", b"] [").split()
+
+
+def draw_plans(recipe: Recipe, seed: int, samples: ArrayLike, view: int = 0) -> Plans:
     """The plan of one view of each sample. It depends on (recipe, seed, sample, view) alone, not on the batch."""
     positions = np.asarray(samples, np.int64)
-    plans: list[Plan] = [[] for _ in positions]
-    for number, stage in enumerate(recipe.stages):
-        purpose = ("plan", seed, view, number)
-        applies = Draws(positions, purpose).fractions("probability") < stage.probability
-        steps = stage.draw(Draws(positions[applies], purpose))
-        for plan, step in zip(compress(plans, applies.tolist()), steps, strict=True):
-            plan.append(step)
-    for plan in plans:
-        # Views are stored as JPEG, and the record should say so.
-        if not plan or plan[-1]["stage"] != "jpeg":
-            plan.append({"stage": "jpeg", "quality": HIGH_QUALITY})
-    return plans
+    everyone = np.ones(len(positions), bool)
+    steps = [
+        step
+        for number, stage in enumerate(recipe.stages)
+        for step in _draw(stage, Draws(positions, ("plan", seed, view, number)), everyone)
+    ]
+    # A JPEG that nothing follows is the stored one, so that no view is encoded a second time.
+    quality, followed = np.full(len(positions), HIGH_QUALITY), ~everyone
+    for stage, applies, values in reversed(steps):
+        last = applies & ~followed
+        followed |= applies
+        if stage == "jpeg":
+            quality[last] = values["quality"][last]
+            applies[last] = False
+    return Plans([step for step in steps if step.applies.any()], quality)
+
+
+def _draw(stage: Stage, draws: Draws, eligible: NDArray[np.bool_]) -> Iterator[Step]:
+    applies = eligible & (draws.fractions("probability") < stage.probability)
+    values = stage.draw(draws)
+    if isinstance(stage, OneOf):
+        for number, option in enumerate(stage.one_of):
+            chosen = applies & (values["option"] == number)
+            yield from _draw(option, Draws(draws.samples, (*draws.purpose, number)), chosen)
+    else:
+        yield Step(stage.stage, applies, values)

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from lrdata.align.template import CROP_SIZE
 from lrdata.degrade.distributions import Draws
-from lrdata.degrade.stages import STAGES, Stage, Step
+from lrdata.degrade.stages import STAGES, Stage, Values
 from lrdata.errors import unknown
 from lrdata.settings import PIPELINES, Settings, check, find_toml, read_toml
 
@@ -43,14 +43,9 @@ class OneOf(Stage):
             raise ValueError("inside one_of, give each stage a weight, not a probability")
         return self
 
-    def draw(self, draws: Draws) -> list[Step]:
+    def draw(self, draws: Draws) -> Values:
         edges = np.cumsum([option.weight for option in self.one_of])
-        chosen = np.searchsorted(edges[:-1], draws.fractions("option") * edges[-1], side="right")
-        steps = [
-            iter(option.draw(Draws(draws.samples[chosen == i], (*draws.purpose, i))))
-            for i, option in enumerate(self.one_of)
-        ]
-        return [next(steps[i]) for i in chosen.tolist()]
+        return {"option": np.searchsorted(edges[:-1], draws.fractions("option") * edges[-1], side="right")}
 
     def sizes_after(self, sizes: set[int]) -> set[int]:
         return {size for option in self.one_of for size in option.sizes_after(sizes)}

@@ -4,14 +4,15 @@ from abc import abstractmethod
 from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
 from lrdata.align.template import CROP_SIZE, TEMPLATE, fit_similarity
 from lrdata.degrade.distributions import DECIMALS, Distribution, Draws, within
 from lrdata.settings import Settings
 
-#: One thing done to one image, as it is recorded: `{"stage": "resize", "size": 80}`.
-Step = dict[str, Any]
+#: What a stage drew, under the names of its record. Each array has a row for each sample.
+Values = dict[str, NDArray[Any]]
 
 
 class Stage(Settings):
@@ -23,8 +24,8 @@ class Stage(Settings):
     weight: float = Field(1.0, gt=0, le=1e9)
 
     @abstractmethod
-    def draw(self, draws: Draws) -> list[Step]:
-        """One step for each sample."""
+    def draw(self, draws: Draws) -> Values:
+        """The numbers for each sample."""
 
     def sizes_after(self, sizes: set[int]) -> set[int]:
         """The sizes that an image may leave with, given those it may arrive with."""
@@ -36,10 +37,9 @@ class Misalign(Stage):
 
     shift: Annotated[Distribution, within(-12, 12)]
 
-    def draw(self, draws: Draws) -> list[Step]:
+    def draw(self, draws: Draws) -> Values:
         shifts = np.stack([self.shift.draw(draws, f"shift{i}") for i in range(TEMPLATE.size)], axis=1)
-        matrices = fit_similarity(TEMPLATE + shifts.reshape(-1, 5, 2)).reshape(-1, 6).round(DECIMALS)
-        return [{"stage": self.stage, "matrix": matrix} for matrix in matrices.tolist()]
+        return {"matrix": fit_similarity(TEMPLATE + shifts.reshape(-1, 5, 2)).reshape(-1, 6).round(DECIMALS)}
 
     def sizes_after(self, sizes: set[int]) -> set[int]:
         if sizes != {CROP_SIZE}:
@@ -61,10 +61,10 @@ class GaussianBlur(Stage):
             raise ValueError(f"{size} is even, so the kernel would have no centre")
         return size
 
-    def draw(self, draws: Draws) -> list[Step]:
-        xs = self.sigma.draw(draws, "sigma").tolist()
-        ys = self.sigma_y.draw(draws, "sigma_y").tolist() if self.sigma_y else xs
-        return [{"stage": self.stage, "size": self.size, "sigma": [x, y]} for x, y in zip(xs, ys, strict=True)]
+    def draw(self, draws: Draws) -> Values:
+        x = self.sigma.draw(draws, "sigma")
+        y = self.sigma_y.draw(draws, "sigma_y") if self.sigma_y else x
+        return {"size": np.full(len(x), self.size), "sigma": np.stack([x, y], axis=1)}
 
 
 class MotionBlur(Stage):
@@ -73,9 +73,8 @@ class MotionBlur(Stage):
     length: Annotated[Distribution, within(1, CROP_SIZE, whole=True)]
     angle: Annotated[Distribution, within(-360, 360)]
 
-    def draw(self, draws: Draws) -> list[Step]:
-        pairs = zip(self.length.draw(draws, "length").tolist(), self.angle.draw(draws, "angle").tolist(), strict=True)
-        return [{"stage": self.stage, "length": length, "angle": angle} for length, angle in pairs]
+    def draw(self, draws: Draws) -> Values:
+        return {"length": self.length.draw(draws, "length"), "angle": self.angle.draw(draws, "angle")}
 
 
 class Resize(Stage):
@@ -84,9 +83,9 @@ class Resize(Stage):
     size: Annotated[Distribution, within(2, CROP_SIZE, whole=True)]
     antialias: bool = False
 
-    def draw(self, draws: Draws) -> list[Step]:
-        mode = {"antialias": True} if self.antialias else {}
-        return [{"stage": self.stage, "size": size, **mode} for size in self.size.draw(draws, "size").tolist()]
+    def draw(self, draws: Draws) -> Values:
+        size = self.size.draw(draws, "size")
+        return {"size": size, "antialias": np.ones(len(size), bool)} if self.antialias else {"size": size}
 
     def sizes_after(self, sizes: set[int]) -> set[int]:
         return {int(size) for size in self.size.values}
@@ -97,9 +96,8 @@ class Noise(Stage):
 
     sigma: Annotated[Distribution, within(0, 255)]
 
-    def draw(self, draws: Draws) -> list[Step]:
-        pairs = zip(self.sigma.draw(draws, "sigma").tolist(), draws.seeds("seed"), strict=True)
-        return [{"stage": self.stage, "sigma": sigma, "seed": seed} for sigma, seed in pairs]
+    def draw(self, draws: Draws) -> Values:
+        return {"sigma": self.sigma.draw(draws, "sigma"), "seed": draws.seeds("seed")}
 
 
 class Jpeg(Stage):
@@ -107,8 +105,8 @@ class Jpeg(Stage):
 
     quality: Annotated[Distribution, within(1, 100, whole=True)]
 
-    def draw(self, draws: Draws) -> list[Step]:
-        return [{"stage": self.stage, "quality": quality} for quality in self.quality.draw(draws, "quality").tolist()]
+    def draw(self, draws: Draws) -> Values:
+        return {"quality": self.quality.draw(draws, "quality")}
 
 
 STAGES: dict[str, type[Stage]] = {

@@ -1,7 +1,6 @@
 """The weights of the blurs."""
 
 import math
-from functools import lru_cache
 
 import numpy as np
 
@@ -11,18 +10,37 @@ from lrdata.jit import kernel
 
 @kernel
 def gaussian_taps(size: int, sigma: float) -> Floats:
-    """OpenCV's Gaussian, less the taps past four sigmas, which hold under 0.01% of the weight."""
-    radius = min(size // 2, int(4 * sigma + 0.5))
-    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
-    return np.divide(taps, taps.sum()).astype(np.float32)
+    """OpenCV's Gaussian, less the taps past 3.5 sigmas, which hold under 0.1% of the weight."""
+    radius = min(size // 2, int(3.5 * sigma + 0.7))
+    taps, total = np.empty(2 * radius + 1, np.float32), 0.0
+    for i in range(radius + 1):
+        weight = math.exp(-0.5 * (i / sigma) ** 2)
+        taps[radius - i] = taps[radius + i] = weight
+        total += 2 * weight if i else weight
+    for i in range(len(taps)):
+        taps[i] /= total
+    return taps
 
 
-@lru_cache(maxsize=64)
+@kernel
 def motion_taps(length: int, angle: float) -> Floats:
     """A square in which `length` points, a pixel apart on a line through the centre, are each spread bilinearly."""
-    along = np.arange(length) - (length - 1) / 2
-    grid = np.arange(-(length // 2), length // 2 + 1)
-    direction = np.round([math.cos(math.radians(angle)), -math.sin(math.radians(angle))], 12)
-    x, y = (np.maximum(0, 1 - np.abs(grid - along[:, None] * step)) for step in direction)
-    taps: Floats = np.einsum("py,px->yx", y, x / length).astype(np.float32)
+    radius = length // 2
+    taps = np.zeros((2 * radius + 1, 2 * radius + 1), np.float32)
+    for point in range(length):
+        along = point - (length - 1) / 2
+        x, y = radius + along * math.cos(math.radians(angle)), radius - along * math.sin(math.radians(angle))
+        for row in range(int(y), min(int(y) + 2, len(taps))):
+            for column in range(int(x), min(int(x) + 2, len(taps))):
+                taps[row, column] += (1 - abs(row - y)) * (1 - abs(column - x)) / length
+    return taps
+
+
+@kernel
+def chain(first: Floats, second: Floats) -> Floats:
+    """The taps of one blur after another. Symmetric taps keep a reflected border reflected, so this is exact."""
+    taps = np.zeros(len(first) + len(second) - 1, np.float32)
+    for i in range(len(first)):
+        for j in range(len(second)):
+            taps[i + j] += first[i] * second[j]
     return taps

@@ -1,5 +1,6 @@
 """`make_shards`: a dataset in, a finished shard set out."""
 
+import io
 import math
 import time
 from collections.abc import Sequence
@@ -18,8 +19,9 @@ from lrdata.progress import SILENT, Reporter, duration
 from lrdata.randomness import shuffled
 from lrdata.settings import Settings, check
 from lrdata.shards.folder import ShardFolder
-from lrdata.shards.manifest import FORMAT_VERSION, MANIFEST, Manifest, ShardSettings, Skipped, SourceRecord, read_manifest
-from lrdata.shards.tar import BLOCK
+from lrdata.shards.manifest import FORMAT_VERSION, MANIFEST, Manifest, ShardSettings, Skipped, SourceRecord, extensions, read_manifest
+from lrdata.shards.samples import SampleMaker
+from lrdata.shards.tar import TarWriter
 from lrdata.shards.writer import ShardJob
 from lrdata.sources.base import Source
 from lrdata.sources.find import open_source
@@ -63,7 +65,8 @@ def make_shards(
     people = np.unique(source.labels[positions])
     shard_count = math.ceil(len(positions) / (shard_size or default_shard_size(len(positions))))
     membership = np.array_split(shuffled(positions, "shards", seed), shard_count)
-    job = ShardJob(source, np.searchsorted(people, source.labels), membership, recipe, seed, views, Path(out))
+    maker = SampleMaker(source, np.searchsorted(people, source.labels), recipe, seed, views)
+    job = ShardJob(maker, membership, Path(out))
     settings = ShardSettings(
         format_version=FORMAT_VERSION,
         source=SourceRecord(kind=source.kind, name=_display_name(source), fingerprint=source.fingerprint),
@@ -88,7 +91,10 @@ def make_shards(
             raise RunError(f"the shards need about {needed:.2f} GB, and {job.out} has {free:.2f} GB free")
         reporter.say(f"{source.path}: {len(positions):,} faces of {len(people):,} people")
         folder.begin()
-        _write(job, folder, missing, workers or available_cores(), reporter)
+        try:
+            _write(job, folder, missing, workers or available_cores(), reporter)
+        finally:
+            folder.remove_partial_files()
         shards = [folder.finished[number] for number in range(shard_count)]
         manifest = Manifest(
             **dict(settings),
@@ -105,7 +111,7 @@ def make_shards(
 
 def default_shard_size(images: int) -> int:
     """Enough shards to keep a node's workers busy. It must not depend on how many there are."""
-    return min(max(math.ceil(images / 128), 256), 10_000)
+    return min(max(math.ceil(images / 128), 500), 10_000)
 
 
 def most_unreadable(images: int) -> int:
@@ -125,12 +131,13 @@ def _trial(job: ShardJob, selected: int) -> float:
     That refuses a wholly wrong source before anything is replaced, and compiles the kernels once, before the fork.
     """
     positions = np.concatenate(job.membership[:TRIAL_IMAGES])[:TRIAL_IMAGES]
-    samples = [members for batch in job.samples(positions) for _, members in batch]
-    skipped = [members for members in samples if isinstance(members, Skipped)]
-    if 2 * len(skipped) > len(samples) or len(skipped) > most_unreadable(selected):
-        raise _too_many_unreadable(skipped, f"the {len(samples)} images tried")
-    made = [members for members in samples if not isinstance(members, Skipped)]
-    return sum(len(data) + 2 * BLOCK for members in made for _, data in members) / len(made)
+    tar, skipped = TarWriter(io.BytesIO(), extensions(job.maker.views)), []
+    for batch in job.maker.batches(positions):
+        tar.add(batch.keys, batch.members)
+        skipped += batch.skipped
+    if len(skipped) > min(tar.samples, most_unreadable(selected)):
+        raise _too_many_unreadable(skipped, f"the {len(positions)} images tried")
+    return (tar.size + len(tar.index())) / tar.samples
 
 
 def _write(job: ShardJob, folder: ShardFolder, missing: Sequence[int], workers: int, reporter: Reporter) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import orjson
 
 from lrdata.errors import InputError
-from lrdata.files import partial_path, write_bytes
+from lrdata.files import partial_path, publish, write_bytes
 from lrdata.settings import differences
 from lrdata.shards.manifest import (
     CLASS_NAMES,
@@ -51,17 +51,23 @@ class ShardFolder:
                 receipt.unlink()
         for number, shard in self.finished.items():
             if not self._receipt(number).exists():
-                self.add(number, shard)
+                write_record(self._receipt(number), shard)
         (self.path / MANIFEST).unlink(missing_ok=True)
         for file in self._replaced:
             file.unlink(missing_ok=True)
-            partial_path(file).unlink(missing_ok=True)
+        self.remove_partial_files()
         write_record(self._work / "settings.json", self._settings)
 
     def add(self, number: int, shard: Shard) -> None:
-        """Leave a finished shard's receipt."""
+        """Publish a shard that a worker has written, and leave its receipt."""
+        publish((self.path / shard.file).with_suffix(".idx"))
+        publish(self.path / shard.file)
         write_record(self._receipt(number), shard)
         self.finished[number] = shard
+
+    def remove_partial_files(self) -> None:
+        for file in self.path.glob(partial_path(Path("shard-*")).name):
+            file.unlink()
 
     def finish(self, manifest: Manifest, class_names: list[str]) -> None:
         """Publish the set."""

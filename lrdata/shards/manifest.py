@@ -90,6 +90,11 @@ def shard_name(number: int) -> str:
     return f"shard-{number:06d}.tar"
 
 
+def extensions(views: int) -> list[str]:
+    """A sample's members, in their order."""
+    return ["jpg", "cls", *(f"lr{view}.jpg" for view in range(views)), "json"]
+
+
 def write_record(path: Path, record: Record) -> None:
     write_bytes(path, record.model_dump_json(indent=2).encode() + b"\n")
 

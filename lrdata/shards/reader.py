@@ -7,7 +7,7 @@ import numpy as np
 from lrdata.errors import InputError
 from lrdata.files import OpenFiles
 from lrdata.randomness import Integers
-from lrdata.shards.manifest import Shard, read_manifest
+from lrdata.shards.manifest import Shard, extensions, read_manifest
 
 
 class ShardReader:
@@ -16,12 +16,11 @@ class ShardReader:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self.manifest = read_manifest(self.folder)
-        extensions = ["jpg", "cls", *(f"lr{view}.jpg" for view in range(self.manifest.views)), "json"]
-        self._columns = {extension: column for column, extension in enumerate(extensions)}
-        self._paths = [self.folder.absolute() / shard.file for shard in self.manifest.shards]
+        self._columns = {extension: column for column, extension in enumerate(extensions(self.manifest.views))}
+        self._paths = [str(self.folder.absolute() / shard.file) for shard in self.manifest.shards]
         counts = [shard.samples for shard in self.manifest.shards]
         self._shard_of = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-        self._ranges = np.concatenate([self._read_index(shard, extensions) for shard in self.manifest.shards])
+        self._ranges = np.concatenate([self._read_index(shard) for shard in self.manifest.shards])
         self._files = OpenFiles()
 
     def __len__(self) -> int:
@@ -32,11 +31,11 @@ class ShardReader:
         offset, size = self._ranges[sample, self._columns[extension]].tolist()
         return self._files.read(self.path_of(sample), offset, size)
 
-    def path_of(self, sample: int) -> Path:
+    def path_of(self, sample: int) -> str:
         """The shard that holds a sample."""
         return self._paths[int(self._shard_of[sample])]
 
-    def _read_index(self, shard: Shard, extensions: list[str]) -> Integers:
+    def _read_index(self, shard: Shard) -> Integers:
         """The offset and size of each member of each sample."""
         advice = "run the same `lrdata degrade` again to restore it"
         if not shard.is_in(self.folder):
@@ -44,11 +43,11 @@ class ShardReader:
         path = (self.folder / shard.file).with_suffix(".idx")
         fields = path.read_bytes().split()[2:]
         try:
-            if fields[::4] != [extension.encode() for extension in extensions] * shard.samples:
+            if fields[::4] != [extension.encode() for extension in self._columns] * shard.samples:
                 raise ValueError
             ranges = np.array([list(map(int, fields[1::4])), list(map(int, fields[2::4]))], np.int64).T
             if (ranges < 0).any() or (ranges.sum(axis=1) > shard.bytes).any():
                 raise ValueError
         except (ValueError, OverflowError):
             raise InputError(f"{path} is damaged; delete it, and {advice}") from None
-        return ranges.reshape(shard.samples, len(extensions), 2)
+        return ranges.reshape(shard.samples, len(self._columns), 2)

@@ -55,14 +55,17 @@ class RecordIO(Source):
         digest.update(self._keys.data)
         digest.update(self._records.data)
         self.fingerprint = digest.hexdigest()
-        self._files = OpenFiles()
+        self._files, self._file = OpenFiles(), str(path)
 
     def name(self, position: int) -> str:
         return str(self._keys.item(position))
 
     def read(self, position: int) -> bytes:
         offset, stored_bytes, image_bytes, _ = self._records[position].tolist()
-        stored = self._files.read(self.path, offset, stored_bytes)
+        stored = self._files.read(self._file, offset, stored_bytes)
+        if stored[7] >> 5 == WHOLE:
+            end = stored_bytes - -stored[4] % 4
+            return stored[end - image_bytes : end]
         parts, start = [], 0
         while start < stored_bytes:
             length = int.from_bytes(stored[start + 4 : start + 8], "little") & LENGTH_MASK
