@@ -17,12 +17,17 @@ def _source_digest(folder: Path) -> str:
     return xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     """Compile `function` on first use. Kernels are serial: Numba's thread pool does not survive a fork."""
     # Numba's cache misses a change to a kernel that is called from another file, but it does go by name.
     function.__qualname__ += f"_{_source_digest(Path(inspect.getfile(function)).parent)}"
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nnan", "ninf", "nsz"}}
+    options |= {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nnan", "ninf", "nsz"}}
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # No cache folder is writable, as in most cluster containers.
         return cast(Function, numba.njit(**options)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A kernel that always becomes part of its caller, for use in an innermost loop."""
+    return kernel(function, forceinline=True)

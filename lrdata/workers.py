@@ -1,5 +1,6 @@
 """Spreading numbered tasks over processes, so that no failure on either side leaves the other hanging."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -36,6 +37,7 @@ _assignment: ContextVar[_Assignment] = ContextVar("assignment")
 
 
 def _start_process(assignment: _Assignment) -> None:
+    gc.freeze()  # Collecting the inherited objects would copy every page that holds one.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_exit_with_parent, daemon=True).start()

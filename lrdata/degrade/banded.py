@@ -1,6 +1,7 @@
 """A separable blur and the resize after it, folded into one banded matrix for each axis.
 
-Every plane is 112x112 float32, whatever part of it is in use: a constant stride makes fast loops.
+Planes are 16-bit fixed point, which halves the cost of a product, to 1/64 of a grey level. Every plane is 112x112,
+whatever part of it is in use: a constant stride makes fast loops.
 """
 
 import math
@@ -10,22 +11,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrdata.align.template import CROP_SIZE
-from lrdata.degrade.simd import LANES, add_scaled, load, store, zeros
+from lrdata.degrade.simd import SUMS, WEIGHT_BITS, WORDS, add_pairs, as_pairs, in_line, load, store, zeros
 from lrdata.jit import kernel
+from lrdata.randomness import Integers
 
 Floats = NDArray[np.float32]
-#: Weights and spans. Output j is the sum of `input[k] * weights[j // 8, k, j % 8]` for k in `range(*spans[j // 4])`.
-Band = tuple[Floats, NDArray[np.int64]]
+Planes = NDArray[np.int16]
+#: A linear map along one axis. The first array is a plane with each two rows interleaved: input k's weight in output j
+#: is at `(k // 2 * 112 + j) * 2 + k % 2`. Row `j // 4` of the second is the range of such pairs that holds any weight.
+Band = tuple[Planes, Integers]
+#: The bands of recent resizes: a key, weights and spans for each slot.
+Resizes = tuple[Integers, Planes, Integers]
 
 SIDE: Final = CROP_SIZE
-PLANE: Final = SIDE * SIDE
+#: Two spare rows take the vector loads and stores that overshoot.
+PLANE: Final = (SIDE + 2) * SIDE
+#: One grey level in a plane.
+LEVEL: Final = 64
+ONE: Final = 1 << WEIGHT_BITS
 
 
-def new_planes(count: int) -> Floats:
+def new_planes(count: int) -> Planes:
     """Zeroed planes that start on a cache line."""
-    memory = np.zeros(count * PLANE + 16, np.float32)
+    memory = np.zeros(count * PLANE + 32, np.int16)
     start = -memory.ctypes.data % 64 // memory.itemsize
-    return memory[start : start + count * PLANE].reshape(count, SIDE, SIDE)
+    return memory[start : start + count * PLANE].reshape(count, -1, SIDE)
+
+
+def new_resizes(slots: int = 251) -> Resizes:
+    """An empty cache for `resize_band`."""
+    return np.zeros(slots, np.int64), new_planes(slots), np.zeros((slots, SIDE // 4, 2), np.int64)
 
 
 @kernel
@@ -43,104 +58,121 @@ def _cubic(x: float, a: float) -> float:
 
 
 @kernel
-def resize_band(size: int, new_size: int, antialias: bool) -> Band:
+def resize_band(size: int, new_size: int, antialias: bool, cache: Resizes) -> Band:
     """Bicubic resampling: OpenCV's, which replicates the border, or Pillow's, which drops what falls outside."""
+    key = (size * 128 + new_size) * 2 + antialias
+    slot = key % len(cache[0])
+    weights, spans = cache[1][slot], cache[2][slot]
+    if cache[0][slot] == key:
+        return weights, spans
+    cache[0][slot], pairs = key, weights.ravel()
+    pairs[:] = 0
     scale = size / new_size
     stretch, a = (max(scale, 1.0), -0.5) if antialias else (1.0, -0.75)
-    tiles = (new_size + LANES - 1) // LANES
-    weights, spans = np.zeros((tiles, SIDE, LANES), np.float32), np.empty((2 * tiles, 2), np.int64)
-    for j in range(tiles * LANES):
+    for j in range(SIDE):
         centre = (min(j, new_size - 1) + 0.5) * scale - 0.5
         first, stop = math.floor(centre - 2 * stretch) + 1, math.ceil(centre + 2 * stretch)
-        total = 1.0
         if antialias:
-            first, stop, total = max(first, 0), min(stop, size), 0.0
-            for k in range(first, stop):
-                total += _cubic((k - centre) / stretch, a)
+            first, stop = max(first, 0), min(stop, size)
+        taps = np.empty(stop - first, np.float32)
         for k in range(first, stop):
-            weights[j // LANES, min(max(k, 0), size - 1), j % LANES] += _cubic((k - centre) / stretch, a) / total
+            taps[k - first] = _cubic((k - centre) / stretch, a)
+        for offset, weight in enumerate(_fixed(taps)):
+            k = min(max(first + offset, 0), size - 1)
+            pairs[(k // 2 * SIDE + j) * 2 + k % 2] += weight
         if j % 4 == 0:
-            spans[j // 4, 0] = max(first, 0)
-        spans[j // 4, 1] = min(stop, size)
+            spans[j // 4, 0] = max(first, 0) // 2
+        spans[j // 4, 1] = (min(stop, size) + 1) // 2
     return weights, spans
 
 
 @kernel
-def fold(taps: Floats, size: int, band: Band) -> Band:
-    """The band that convolves `size` pixels with an odd number of centred `taps`, and then applies `band`."""
-    weights, spans = band
-    radius = len(taps) // 2
-    folded, folded_spans = np.empty_like(weights), np.empty_like(spans)
-    for i in range(len(spans)):
-        folded_spans[i, 0], folded_spans[i, 1] = max(spans[i, 0] - radius, 0), min(spans[i, 1] + radius, size)
-    for tile in range(len(weights)):
-        first, stop, start = spans[2 * tile, 0], spans[2 * tile + 1, 1], tile * SIDE * LANES
-        for k in range(folded_spans[2 * tile, 0], folded_spans[2 * tile + 1, 1]):
-            store(folded, start + k * LANES, zeros())
-        for blurred in range(first, stop):
-            weight = load(weights, start + blurred * LANES)
-            low, high = max(radius - blurred, 0), min(radius - blurred + size, len(taps))
-            for tap in range(low, high):
-                at = start + (blurred - radius + tap) * LANES
-                store(folded, at, add_scaled(load(folded, at), weight, taps, tap))
-            for outside in (range(low), range(high, len(taps))):
-                for tap in outside:
-                    at = start + reflect(blurred - radius + tap, size) * LANES
-                    store(folded, at, add_scaled(load(folded, at), weight, taps, tap))
-    return folded, folded_spans
+def _fixed(taps: Floats) -> Planes:
+    """Weights that add up to exactly one, from rounding the running sum."""
+    total = 0.0
+    for tap in taps:
+        total += tap
+    weights, running, given = np.empty(len(taps), np.int16), 0.0, 0
+    for i in range(len(taps)):
+        running += taps[i] * (ONE / total)
+        weights[i] = math.floor(running + 0.5) - given
+        given += weights[i]
+    return weights
 
 
 @kernel
-def apply_bands(planes: Floats, size: int, new_size: int, x: Band, y: Band, scratch: Floats) -> None:
+def fold(taps: Floats, size: int, new_size: int, resize: Band, out: Planes, scratch: Planes) -> Band:
+    """The band that convolves with an odd number of centred `taps`, and then resizes. It may be kept in `out`."""
+    radius = len(taps) // 2
+    if radius == 0:
+        return resize
+    # The blur's own matrix, written as a plane, only has to be resized like any other.
+    padded = np.zeros(len(taps) + 2 * SIDE, np.int16)
+    for i, weight in enumerate(_fixed(taps)):
+        padded[SIDE + i] = weight
+    for at in range(0, SIDE * SIDE, WORDS):
+        store(scratch, at, load(padded, 0))
+    for k in range(-radius, size + radius):
+        row, shift = reflect(k, size) * SIDE, SIDE + radius - k
+        for j in range(0, SIDE, WORDS):
+            store(scratch, row + j, load(scratch, row + j) + load(padded, shift + j))
+    _across(scratch, size, new_size, resize, out)
+    spans, reach = np.empty_like(resize[1]), (radius + 1) // 2
+    for i in range(len(spans)):
+        spans[i, 0], spans[i, 1] = max(resize[1][i, 0] - reach, 0), min(resize[1][i, 1] + reach, (size + 1) // 2)
+    return out, spans
+
+
+@kernel
+def apply_bands(planes: Planes, size: int, new_size: int, x: Band, y: Band, scratch: Planes) -> None:
     """Turn the top-left `size` pixels square of each plane into `new_size` pixels square, in place."""
     for channel in range(len(planes)):
-        plane = planes[channel]
-        # The pass along x wastes more on zeros, so it gets the fewer rows.
-        if new_size < size:
-            _down(plane, size, y, new_size, scratch)
-            _across(scratch, new_size, x, plane)
-        else:
-            _across(plane, size, x, scratch)
-            _down(scratch, new_size, y, new_size, plane)
+        _across(planes[channel], size, new_size, x, scratch)
+        _down(scratch, new_size, y, planes[channel])
 
 
 @kernel
-def _across(plane: Floats, rows: int, band: Band, out: Floats) -> None:
-    """Apply a band along x, eight rows by eight columns at a time."""
+def _across(plane: Planes, rows: int, columns: int, band: Band, out: Planes) -> None:
+    """Apply a band along x, eight rows by eight columns at a time. In `out`, each two rows are interleaved."""
     weights, spans = band
-    for row in range(0, rows * SIDE, 8 * SIDE):
-        for tile in range(len(weights)):
+    for tile in range((columns + SUMS - 1) // SUMS):
+        first, stop = spans[2 * tile, 0], spans[2 * tile + 1, 1]
+        for row in range(0, rows * SIDE, 8 * SIDE):
             s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zeros()
-            for k in range(spans[2 * tile, 0], spans[2 * tile + 1, 1]):
-                weight = load(weights, (tile * SIDE + k) * LANES)
-                s0 = add_scaled(s0, weight, plane, row + k)
-                s1 = add_scaled(s1, weight, plane, row + k + SIDE)
-                s2 = add_scaled(s2, weight, plane, row + k + 2 * SIDE)
-                s3 = add_scaled(s3, weight, plane, row + k + 3 * SIDE)
-                s4 = add_scaled(s4, weight, plane, row + k + 4 * SIDE)
-                s5 = add_scaled(s5, weight, plane, row + k + 5 * SIDE)
-                s6 = add_scaled(s6, weight, plane, row + k + 6 * SIDE)
-                s7 = add_scaled(s7, weight, plane, row + k + 7 * SIDE)
-            sums = s0, s1, s2, s3, s4, s5, s6, s7
-            for i in range(8):
-                store(out, row + i * SIDE + tile * LANES, sums[i])
+            for pair in range(first, stop):
+                weight, pixel = load(weights, 2 * (pair * SIDE + tile * SUMS)), row + 2 * pair
+                s0 = add_pairs(s0, weight, plane, pixel)
+                s1 = add_pairs(s1, weight, plane, pixel + SIDE)
+                s2 = add_pairs(s2, weight, plane, pixel + 2 * SIDE)
+                s3 = add_pairs(s3, weight, plane, pixel + 3 * SIDE)
+                s4 = add_pairs(s4, weight, plane, pixel + 4 * SIDE)
+                s5 = add_pairs(s5, weight, plane, pixel + 5 * SIDE)
+                s6 = add_pairs(s6, weight, plane, pixel + 6 * SIDE)
+                s7 = add_pairs(s7, weight, plane, pixel + 7 * SIDE)
+            at = row + 2 * tile * SUMS
+            store(out, at, as_pairs(s0, s1))
+            store(out, at + 2 * SIDE, as_pairs(s2, s3))
+            store(out, at + 4 * SIDE, as_pairs(s4, s5))
+            store(out, at + 6 * SIDE, as_pairs(s6, s7))
 
 
 @kernel
-def _down(plane: Floats, columns: int, band: Band, rows: int, out: Floats) -> None:
-    """Apply a band along y, four rows by sixteen columns at a time."""
+def _down(pairs: Planes, size: int, band: Band, out: Planes) -> None:
+    """Apply a band along y to interleaved rows, four rows by sixteen columns at a time."""
     weights, spans = band
-    for group in range((rows + 3) // 4):
-        first, stop, start = spans[group, 0], spans[group, 1], group // 2 * SIDE * LANES + group % 2 * 4
-        for pair in range((columns + 15) // 16):
+    for group in range((size + 3) // 4):
+        first, stop = spans[group, 0], spans[group, 1]
+        for block in range((size + WORDS - 1) // WORDS):
             s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zeros()
-            for k in range(first, stop):
-                left, right = load(plane, k * SIDE + 16 * pair), load(plane, k * SIDE + 16 * pair + LANES)
-                at = start + k * LANES
-                s0, s1 = add_scaled(s0, left, weights, at), add_scaled(s1, right, weights, at)
-                s2, s3 = add_scaled(s2, left, weights, at + 1), add_scaled(s3, right, weights, at + 1)
-                s4, s5 = add_scaled(s4, left, weights, at + 2), add_scaled(s5, right, weights, at + 2)
-                s6, s7 = add_scaled(s6, left, weights, at + 3), add_scaled(s7, right, weights, at + 3)
-            sums = s0, s1, s2, s3, s4, s5, s6, s7
-            for i in range(8):
-                store(out, (4 * group + i // 2) * SIDE + 16 * pair + i % 2 * LANES, sums[i])
+            for pair in range(first, stop):
+                at, w = 2 * (pair * SIDE + WORDS * block), 2 * (pair * SIDE + 4 * group)
+                left, right = load(pairs, at), load(pairs, at + WORDS)
+                s0, s1 = add_pairs(s0, left, weights, w), add_pairs(s1, right, weights, w)
+                s2, s3 = add_pairs(s2, left, weights, w + 2), add_pairs(s3, right, weights, w + 2)
+                s4, s5 = add_pairs(s4, left, weights, w + 4), add_pairs(s5, right, weights, w + 4)
+                s6, s7 = add_pairs(s6, left, weights, w + 6), add_pairs(s7, right, weights, w + 6)
+            at = 4 * group * SIDE + WORDS * block
+            store(out, at, in_line(s0, s1))
+            store(out, at + SIDE, in_line(s2, s3))
+            store(out, at + 2 * SIDE, in_line(s4, s5))
+            store(out, at + 3 * SIDE, in_line(s6, s7))

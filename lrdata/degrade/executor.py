@@ -5,8 +5,8 @@ from itertools import groupby
 import numpy as np
 
 from lrdata.align.template import CROP_SIZE
-from lrdata.degrade.banded import new_planes
-from lrdata.degrade.interpreter import OPERATIONS, interpret, tabulate
+from lrdata.degrade.banded import new_planes, new_resizes
+from lrdata.degrade.interpreter import OPERATIONS, WORK_PLANES, interpret, tabulate
 from lrdata.degrade.pixels import Packed
 from lrdata.degrade.plan import Plans
 from lrdata.images import Pixels, decode, encode_jpeg, new_crops
@@ -16,7 +16,7 @@ class Executor:
     """Applies plans to batches of aligned crops. It reuses its buffers, so each thread needs its own."""
 
     def __init__(self) -> None:
-        self._work, self._out = new_planes(4), new_crops(0)
+        self._work, self._resizes, self._out = new_planes(WORK_PLANES), new_resizes(), new_crops(0)
 
     def apply(self, crops: Pixels, plans: Plans) -> Pixels:
         """The views just before their stored JPEG, valid until the next call. `crops` is left unchanged."""
@@ -29,7 +29,7 @@ class Executor:
         out = self._out[: len(crops)]
         for compiled, steps in groupby(plans.steps, lambda step: step.stage in OPERATIONS):
             if compiled:
-                interpret(_packed(images), sizes, tabulate(list(steps)), self._work, _packed(out))
+                interpret(_packed(images), sizes, tabulate(list(steps)), self._work, self._resizes, _packed(out))
             else:
                 out[:] = images
                 for step in steps:

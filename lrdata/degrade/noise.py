@@ -4,49 +4,55 @@ The seed gives a random key to each column, and to each row of each channel. A p
 That is tabulation hashing: any three values are independent, so the noise is white.
 """
 
-import numpy as np
-from numpy import float32, int32, uint32, uint64
+from typing import Final
 
-from lrdata.degrade.banded import PLANE, SIDE, Floats
-from lrdata.jit import kernel
+import numpy as np
+from numpy import uint64
+
+from lrdata.degrade.banded import LEVEL, PLANE, SIDE, Planes
+from lrdata.degrade.simd import WORDS, Words, add_saturated, load, maximum, minimum, scale, shift_down, store
+from lrdata.jit import inlined, kernel
+
+
+#: The sum of four random bytes is nearly normal. With u its distance from 510, over 512, the odd polynomial in u with
+#: these coefficients has the normal's first seven moments. Its distribution is within 0.003 of it, and reaches 4.5.
+SHAPE: Final = 3.36543, 0.036613, 1.163164
 
 
 @kernel
-def _key(seed: int, number: int) -> uint32:
+def _key(seed: int, number: int) -> int:
     """The high half of an element of the seed's SplitMix64 stream."""
     bits = uint64(seed) + uint64(number) * uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
-    return uint32((bits ^ (bits >> uint64(27))) * uint64(0x94D049BB133111EB) >> uint64(32))
+    return np.int64((bits ^ (bits >> uint64(27))) * uint64(0x94D049BB133111EB) >> uint64(32))  # type: ignore[return-value]
+
+
+@inlined
+def _normal(first: Words, second: Words, linear: int, cubic: int, quintic: int) -> Words:
+    """Normal values from 32 random bits each, with no logarithm or table, which would cost as much as the blur."""
+    first = first * 0x88B5 + shift_down(second, 7)
+    second = second * 0xDB2D + shift_down(first, 7)
+    total = (first & 255) + shift_down(first, 8) + (second & 255) + shift_down(second, 8) - 510
+    sign = total >> 15
+    distance = (total ^ sign) - sign
+    square = shift_down(distance, 1) * shift_down(distance + 1, 1)
+    size = scale(scale(scale(square, quintic) + cubic, square) + linear, distance << 7)
+    return (size ^ sign) - sign
 
 
 @kernel
-def _normal(keys: uint32) -> float32:
-    """A standard normal value, with no logarithm or table, which would cost as much as the blur.
-
-    The sum of four random bytes is nearly normal. The polynomial gives it the normal's first seven moments; its
-    distribution function is then within 0.003 of the normal's, and it reaches 4.5.
-    """
-    bits = uint32(keys * uint32(0x7FEB352D))
-    bits = uint32(bits ^ (bits >> uint32(15)))
-    pairs = uint32((bits & uint32(0x00FF00FF)) + ((bits >> uint32(8)) & uint32(0x00FF00FF)))
-    total = int32((pairs & uint32(0xFFFF)) + (pairs >> uint32(16)))
-    u = float32(total) * float32(1 / 510) - float32(1)
-    return u * (float32(3.35228366) + u * u * (float32(0.03618562) + u * u * float32(1.14062232)))
-
-
-@kernel
-def add_noise(planes: Floats, size: int, sigma: float, seed: int) -> None:
+def add_noise(planes: Planes, size: int, sigma: float, seed: int) -> None:
     """Add the field of `seed`, scaled by `sigma`, to the top-left `size` pixels square, and clip to 0-255."""
-    keys = np.empty(4 * SIDE, uint32)
-    for number in range(len(keys)):
-        keys[number] = _key(seed, number)
-    values, spread = planes.ravel(), float32(sigma)
-    width = (size + 7) // 8 * 8  # Whole vectors; the columns past `size` are never read.
-    for y in range(size):
-        row_keys = keys[SIDE + y], keys[2 * SIDE + y], keys[3 * SIDE + y]
-        for x in range(width):
-            column_key = keys[x]
-            for channel in range(3):
-                at = uint64(channel * PLANE + y * SIDE + x)
-                noisy = values[at] + spread * _normal(uint32(row_keys[channel] ^ column_key))
-                values[at] = min(max(noisy, float32(0)), float32(255))
+    high, low = np.empty(SIDE, np.uint16), np.empty(SIDE, np.uint16)
+    for x in range(SIDE):
+        high[x], low[x] = _key(seed, x) >> 16, _key(seed, x)
+    spread = sigma * LEVEL
+    # The products round down, which costs about one unit.
+    linear, cubic, quintic = round(SHAPE[0] * spread + 1), round(SHAPE[1] * spread), round(SHAPE[2] * spread)
+    for channel in range(3):
+        for y in range(size):
+            key = _key(seed, (channel + 1) * SIDE + y)
+            for x in range(0, size, WORDS):
+                at = channel * PLANE + y * SIDE + x
+                noise = _normal(load(high, x) ^ (key >> 16), load(low, x) ^ key, linear, cubic, quintic)
+                store(planes, at, minimum(maximum(add_saturated(load(planes, at), noise), 0), 255 * LEVEL))

@@ -1,73 +1,147 @@
-"""Eight floats as one Numba value.
+"""Vectors as Numba values: sixteen 16-bit `Words`, and eight 32-bit sums.
 
-Numba vectorises simple loops but will not hold a tile of sums in registers, which is most of a matrix product's speed.
-These are LLVM's generic vectors, so they compile for any processor. They exist only inside kernels.
+Numba vectorises simple float loops, but not 16-bit arithmetic, and it will not keep a tile of sums in registers. These
+are LLVM's generic vectors, so they compile for any processor. They exist only inside kernels. Arrays are contiguous
+with 16-bit items, and offsets count items and are not checked.
 """
 
+import operator
+from collections.abc import Callable
 from typing import Any, Final
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, models, overload, register_model
 
-LANES: Final = 8
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+#: Words take `+ - * & ^ << >>` with each other or a whole number. They wrap, and `>>` keeps the sign.
+Words = Any
 
+WORDS: Final = 16
+SUMS: Final = 8
+#: The fractional bits of a weight. Turning sums into words rounds them away.
+WEIGHT_BITS: Final = 14
 
-class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="Lanes")
-
-
-_lanes = _LanesType()
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
-
-
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), _VECTOR.as_pointer())
+_I32 = ir.IntType(32)
+_WORDS, _WIDE, _SUMS = ir.VectorType(ir.IntType(16), WORDS), ir.VectorType(_I32, WORDS), ir.VectorType(_I32, SUMS)
 
 
-@intrinsic
-def zeros(_: Any) -> Any:
-    """Eight zeros."""
-    return _lanes(), lambda *_: ir.Constant(_VECTOR, None)
+class _Vector(types.Type):  # type: ignore[misc]
+    pass
 
 
-@intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
-    """`array.flat[offset : offset + 8]` of a contiguous float32 array, unchecked."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=4)
-
-    return _lanes(array, types.intp), generate
+_words, _sums = _Vector("Words"), _Vector("Sums")
+register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _WORDS if kind == _words else _SUMS))
 
 
-@intrinsic
-def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
-    """`array.flat[offset : offset + 8] = value`, unchecked."""
+def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make a kernel function from one that emits IR. Arrays reach it as pointers, and whole numbers as 64 bits."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+    def define(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            values = cgutils.unpack_tuple(builder, packed[0])
+            for i, kind in enumerate(signature.args[0]):
+                if isinstance(kind, types.Array):
+                    values[i] = context.make_array(kind)(context, builder, values[i]).data
+                elif isinstance(kind, types.Integer):
+                    values[i] = context.cast(builder, values[i], kind, types.int64)
+            value = emit(builder, *values)
+            return context.get_dummy_value() if result == types.none else value
 
-    return types.none(array, types.intp, _lanes), generate
+        return intrinsic(lambda _, *kinds: (result(types.StarArgTuple.from_types(kinds)), generate))
+
+    return define
 
 
-@intrinsic
-def add_scaled(_: Any, total: Any, value: Any, array: Any, offset: Any) -> Any:
-    """`total + value * array.flat[offset]`, unchecked."""
+def _pick(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(lanes))(lanes))
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        total, value, array, offset = arguments
-        data = context.make_array(signature.args[2])(context, builder, array).data
-        scale = ir.Constant(_VECTOR, None)
-        factor = builder.load(builder.gep(data, [offset]))
-        for lane in range(LANES):
-            scale = builder.insert_element(scale, factor, ir.IntType(32)(lane))
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        multiply_add = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
-        return builder.call(multiply_add, [value, scale, total])
 
-    return _lanes(_lanes, _lanes, array, types.intp), generate
+def _repeat(builder: Any, value: Any, kind: Any) -> Any:
+    if value.type == kind:
+        return value
+    single = builder.insert_element(kind(None), builder.trunc(value, kind.element), _I32(0))
+    return _pick(builder, single, single, [0] * kind.count)
+
+
+def _address(builder: Any, array: Any, offset: Any, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(array, [offset]), kind.as_pointer())
+
+
+def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Any:
+    return _instruction(_words)(lambda builder, *both: emit(builder, *(_repeat(builder, x, _WORDS) for x in both)))
+
+
+def _from_llvm(name: str) -> Any:
+    def emit(builder: Any, first: Any, second: Any) -> Any:
+        kind = ir.FunctionType(_WORDS, [_WORDS, _WORDS])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v16i16"), [first, second])
+
+    return _lanewise(emit)
+
+
+def _add_operator(symbol: Any, name: str) -> None:
+    function = _lanewise(getattr(ir.IRBuilder, name))
+    overload(symbol)(lambda a, b: (lambda a, b: function(a, b)) if _words in (a, b) else None)
+
+
+_add_operator(operator.add, "add")
+_add_operator(operator.sub, "sub")
+_add_operator(operator.mul, "mul")
+_add_operator(operator.and_, "and_")
+_add_operator(operator.xor, "xor")
+_add_operator(operator.lshift, "shl")
+_add_operator(operator.rshift, "ashr")
+shift_down = _lanewise(ir.IRBuilder.lshr)
+minimum, maximum, add_saturated = _from_llvm("smin"), _from_llvm("smax"), _from_llvm("sadd.sat")
+
+
+@_lanewise
+def scale(builder: Any, value: Any, fraction: Any) -> Any:
+    """`value * fraction // 65536`, both unsigned."""
+    product = builder.mul(builder.zext(value, _WIDE), builder.zext(fraction, _WIDE))
+    return builder.trunc(builder.lshr(product, _WIDE(16)), _WORDS)
+
+
+@_instruction(_words)
+def ramp(builder: Any) -> Any:
+    """0 to 15."""
+    return _WORDS(list(range(WORDS)))
+
+
+@_instruction(_words)
+def load(builder: Any, array: Any, offset: Any) -> Any:
+    return builder.load(_address(builder, array, offset, _WORDS), align=2)
+
+
+@_instruction(types.none)
+def store(builder: Any, array: Any, offset: Any, words: Any) -> None:
+    builder.store(words, _address(builder, array, offset, _WORDS), align=2)
+
+
+@_instruction(_sums)
+def zeros(builder: Any) -> Any:
+    """Empty sums. They start at one half, so that they round to the nearest."""
+    return _SUMS(1 << WEIGHT_BITS - 1)
+
+
+@_instruction(_sums)
+def add_pairs(builder: Any, sums: Any, pairs: Any, array: Any, offset: Any) -> Any:
+    """Add to each sum the dot product of its own pair of words with the one pair at `offset`."""
+    pair = builder.load(_address(builder, array, offset, _I32), align=2)
+    repeated = builder.bitcast(_repeat(builder, pair, _SUMS), _WORDS)
+    products = builder.mul(builder.sext(pairs, _WIDE), builder.sext(repeated, _WIDE))
+    even, odd = (_pick(builder, products, products, list(range(half, WORDS, 2))) for half in (0, 1))
+    return builder.add(builder.add(even, odd), sums)
+
+
+def _narrowing(order: list[int]) -> Any:
+    def emit(builder: Any, first: Any, second: Any) -> Any:
+        return builder.trunc(builder.ashr(_pick(builder, first, second, order), _WIDE(WEIGHT_BITS)), _WORDS)
+
+    return _instruction(_words)(emit)
+
+
+#: Two sets of sums as words: one after the other, or interleaved as eight pairs.
+in_line = _narrowing(list(range(WORDS)))
+as_pairs = _narrowing([lane + half for lane in range(SUMS) for half in (0, SUMS)])

@@ -11,6 +11,9 @@ from lrdata.align.template import CROP_SIZE, TEMPLATE, fit_similarity
 from lrdata.degrade.distributions import DECIMALS, Distribution, Draws, within
 from lrdata.settings import Settings
 
+#: The largest sigma whose noise fits the executor's 16 bits.
+MAX_NOISE = 100
+
 #: What a stage drew, under the names of its record. Each array has a row for each sample.
 Values = dict[str, NDArray[Any]]
 
@@ -94,7 +97,7 @@ class Resize(Stage):
 class Noise(Stage):
     """White Gaussian noise on the 0-255 scale, independent for each pixel and channel, then clipping."""
 
-    sigma: Annotated[Distribution, within(0, 255)]
+    sigma: Annotated[Distribution, within(0, MAX_NOISE)]
 
     def draw(self, draws: Draws) -> Values:
         return {"sigma": self.sigma.draw(draws, "sigma"), "seed": draws.seeds("seed")}
