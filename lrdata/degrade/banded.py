@@ -38,7 +38,7 @@ def new_planes(count: int) -> Planes:
     return memory[start : start + count * PLANE].reshape(count, -1, SIDE)
 
 
-def new_resizes(slots: int = 251) -> Resizes:
+def new_resizes(slots: int = 61) -> Resizes:
     """An empty cache for `resize_band`."""
     return np.zeros(slots, np.int64), new_planes(slots), np.zeros((slots, SIDE // 4, 2), np.int64)
 

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from lrdata.degrade.banded import Floats, Planes, Resizes, apply_bands, fold, resize_band
 from lrdata.degrade.noise import add_noise
-from lrdata.degrade.pixels import Packed, convolve, pack, unpack
+from lrdata.degrade.pixels import Packed, pack, unpack
 from lrdata.degrade.plan import Step
-from lrdata.degrade.taps import chain, gaussian_taps, motion_taps
+from lrdata.degrade.blur import chain, convolve, gaussian_taps, motion_taps
 from lrdata.degrade.warp import warp
 from lrdata.jit import kernel
 from lrdata.randomness import Integers
@@ -62,7 +62,7 @@ def interpret(images: Packed, sizes: Integers, table: NDArray[np.float64], work:
                 elif operation == MOTION_BLUR:
                     convolve(planes, size, motion_taps(int(step[1]), step[2]))
                 elif operation == NOISE:
-                    add_noise(planes, size, step[1], int(step[2]))
+                    add_noise(planes, size, step[1], int(step[2]), spare[0])
         _resample(planes, size, size, False, x_taps, y_taps, spare, resizes)
         pack(planes, out[i])
         sizes[i] = size

@@ -28,11 +28,15 @@ def _key(seed: int, number: int) -> int:
 
 
 @inlined
-def _normal(first: Words, second: Words, linear: int, cubic: int, quintic: int) -> Words:
-    """Normal values from 32 random bits each, with no logarithm or table, which would cost as much as the blur."""
+def _byte_sum(first: Words, second: Words) -> Words:
+    """Mix two keys' halves, and give the sum of their four bytes, less its mean."""
     first = first * 0x88B5 + shift_down(second, 7)
     second = second * 0xDB2D + shift_down(first, 7)
-    total = (first & 255) + shift_down(first, 8) + (second & 255) + shift_down(second, 8) - 510
+    return (first & 255) + shift_down(first, 8) + (second & 255) + shift_down(second, 8) - 510
+
+
+@inlined
+def _shape(total: Words, linear: int, cubic: int, quintic: int) -> Words:
     sign = total >> 15
     distance = (total ^ sign) - sign
     square = shift_down(distance, 1) * shift_down(distance + 1, 1)
@@ -41,7 +45,7 @@ def _normal(first: Words, second: Words, linear: int, cubic: int, quintic: int) 
 
 
 @kernel
-def add_noise(planes: Planes, size: int, sigma: float, seed: int) -> None:
+def add_noise(planes: Planes, size: int, sigma: float, seed: int, scratch: Planes) -> None:
     """Add the field of `seed`, scaled by `sigma`, to the top-left `size` pixels square, and clip to 0-255."""
     high, low = np.empty(SIDE, np.uint16), np.empty(SIDE, np.uint16)
     for x in range(SIDE):
@@ -50,9 +54,13 @@ def add_noise(planes: Planes, size: int, sigma: float, seed: int) -> None:
     # The products round down, which costs about one unit.
     linear, cubic, quintic = round(SHAPE[0] * spread + 1), round(SHAPE[1] * spread), round(SHAPE[2] * spread)
     for channel in range(3):
+        # Two short loops, which a processor overlaps better than one long one.
         for y in range(size):
             key = _key(seed, (channel + 1) * SIDE + y)
             for x in range(0, size, WORDS):
-                at = channel * PLANE + y * SIDE + x
-                noise = _normal(load(high, x) ^ (key >> 16), load(low, x) ^ key, linear, cubic, quintic)
-                store(planes, at, minimum(maximum(add_saturated(load(planes, at), noise), 0), 255 * LEVEL))
+                store(scratch, y * SIDE + x, _byte_sum(load(high, x) ^ (key >> 16), load(low, x) ^ key))
+        for y in range(size):
+            for at in range(y * SIDE, y * SIDE + size, WORDS):
+                noise = _shape(load(scratch, at), linear, cubic, quintic)
+                noisy = add_saturated(load(planes, channel * PLANE + at), noise)
+                store(planes, channel * PLANE + at, minimum(maximum(noisy, 0), 255 * LEVEL))

@@ -1,13 +1,10 @@
-"""Kernels between packed pixels (RGBX, one uint32 each) and planes, and the filter that does not separate.
-
-The loops are shaped for LLVM's vectoriser: flat, branch-free, and with every value kept at 32 bits.
-"""
+"""Between planes and packed 8-bit pixels: RGBX, one uint32 each."""
 
 import numpy as np
-from numpy import float32, int32, uint32
+from numpy import int32, uint32
 from numpy.typing import NDArray
 
-from lrdata.degrade.banded import LEVEL, PLANE, SIDE, Floats, Planes, reflect
+from lrdata.degrade.banded import LEVEL, PLANE, SIDE, Planes
 from lrdata.jit import kernel
 
 Packed = NDArray[np.uint32]
@@ -38,25 +35,3 @@ def pack(planes: Planes, image: Packed) -> None:
     pixels, values = image.ravel(), planes.ravel()
     for i in range(SIDE * SIDE):
         pixels[i] = _level(values[i]) | _level(values[PLANE + i]) << 8 | _level(values[2 * PLANE + i]) << 16
-
-
-@kernel
-def convolve(planes: Planes, size: int, taps: Floats) -> None:
-    """Filter each plane in place with a square of mostly zero `taps`, with a reflect-101 border."""
-    radius = len(taps) // 2
-    sources = np.array([reflect(i - radius, size) for i in range(size + 2 * radius)])
-    padded = np.empty((len(sources), len(sources)), float32)
-    for channel in range(len(planes)):
-        for y in range(len(sources)):
-            for x in range(len(sources)):
-                padded[y, x] = planes[channel, sources[y], sources[x]]
-        total = np.zeros((size, size), float32)
-        for dy, dx in np.argwhere(taps):
-            weight = taps[dy, dx]
-            for y in range(size):
-                row, shifted = total[y], padded[y + dy, dx:]
-                for x in range(size):
-                    row[x] += weight * shifted[x]
-        for y in range(size):
-            for x in range(size):
-                planes[channel, y, x] = np.rint(total[y, x])

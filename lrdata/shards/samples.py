@@ -19,7 +19,7 @@ from lrdata.sources.base import Source
 
 PLANS_AT_ONCE = 1024
 #: Each phase runs over this many images, enough to keep its code hot and few enough to keep them in the cache.
-IMAGES_AT_ONCE = 32
+IMAGES_AT_ONCE = 64
 RETRY_SECONDS = (0.2, 1.0, 3.0)
 
 

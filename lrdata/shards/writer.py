@@ -33,8 +33,9 @@ class ShardJob:
             tar = TarWriter(file, extensions(self.maker.views))
             for batch in self.maker.batches(self.membership[number]):
                 tar.add(batch.keys, batch.members)
-                for key, crop, label in zip(batch.keys, *batch.members[:2], strict=True):
-                    hr_digest.update(b"%d %b %d %b" % (key, label, len(crop), crop))
+                crops, labels = batch.members[:2]
+                rows = zip(batch.keys, labels, map(xxhash.xxh3_128_digest, crops), strict=True)
+                hr_digest.update(b"".join([b"%d %b %b" % row for row in rows]))
                 skipped += batch.skipped
                 advance(len(batch.keys) + len(batch.skipped))
             checksum = tar.finish()

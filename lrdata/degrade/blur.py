@@ -1,10 +1,10 @@
-"""The weights of the blurs."""
+"""The weights of the blurs, and the convolution for the one that does not separate."""
 
 import math
 
 import numpy as np
 
-from lrdata.degrade.banded import Floats
+from lrdata.degrade.banded import Floats, Planes, reflect
 from lrdata.jit import kernel
 
 
@@ -44,3 +44,25 @@ def chain(first: Floats, second: Floats) -> Floats:
         for j in range(len(second)):
             taps[i + j] += first[i] * second[j]
     return taps
+
+
+@kernel
+def convolve(planes: Planes, size: int, taps: Floats) -> None:
+    """Filter each plane in place with a square of mostly zero `taps`, with a reflect-101 border."""
+    radius = len(taps) // 2
+    sources = np.array([reflect(i - radius, size) for i in range(size + 2 * radius)])
+    padded = np.empty((len(sources), len(sources)), np.float32)
+    for channel in range(len(planes)):
+        for y in range(len(sources)):
+            for x in range(len(sources)):
+                padded[y, x] = planes[channel, sources[y], sources[x]]
+        total = np.zeros((size, size), np.float32)
+        for dy, dx in np.argwhere(taps):
+            weight = taps[dy, dx]
+            for y in range(size):
+                row, shifted = total[y], padded[y + dy, dx:]
+                for x in range(size):
+                    row[x] += weight * shifted[x]
+        for y in range(size):
+            for x in range(size):
+                planes[channel, y, x] = np.rint(total[y, x])
