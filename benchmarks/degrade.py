@@ -1,6 +1,6 @@
 """Images a second at making `agd` shards from RecordIO: lrdata, a careful OpenCV pipeline, and the floor.
 
-    python benchmarks/degrade.py --src data/faces_webface_112x112
+python benchmarks/degrade.py --src data/faces_webface_112x112
 """
 
 import shutil
@@ -38,7 +38,16 @@ def repeat_into_recordio(src, images, rec):
 
 
 def command_line(rec, out, workers):
-    command = [Path(sys.executable).with_name("lrdata"), "degrade", "--src", rec, "--out", out, "--workers", str(workers)]
+    command = [
+        Path(sys.executable).with_name("lrdata"),
+        "degrade",
+        "--src",
+        rec,
+        "--out",
+        out,
+        "--workers",
+        str(workers),
+    ]
     subprocess.run(command, check=True, capture_output=True)
 
 

@@ -19,7 +19,9 @@ def degrade(
     recipe: Annotated[str, Option(help="A TOML file, or a shipped recipe's name.")] = "agd",
     views: Annotated[int, Option(help="Degraded views stored with each face.")] = 1,
     seed: Annotated[int, Option(help="Fixes the order and every drawn value.")] = 0,
-    workers: Annotated[int | None, Option(help="Processes; they never change the bytes.", show_default="all cores")] = None,
+    workers: Annotated[
+        int | None, Option(help="Processes; they never change the bytes.", show_default="all cores")
+    ] = None,
     shard_size: Annotated[int | None, Option(help="Most samples in a shard.", show_default="500 to 10,000")] = None,
     limit: Annotated[int | None, Option(help="Use only the source's first N faces.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the shard set that is in the folder.")] = False,

@@ -1,5 +1,6 @@
 """File access that holds up on a cluster: atomic writes, locked folders, and reads that survive a fork."""
 
+import hashlib
 import os
 import weakref
 from collections.abc import Iterator
@@ -39,6 +40,11 @@ def write_bytes(path: Path, data: bytes) -> None:
     """Write `data` to `path` atomically."""
     with atomic_path(path) as partial:
         partial.write_bytes(data)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

@@ -36,7 +36,9 @@ def tabulate(steps: list[Step]) -> NDArray[np.float64]:
 
 
 @kernel
-def interpret(images: Packed, sizes: Integers, table: NDArray[np.float64], work: Planes, resizes: Resizes, out: Packed) -> None:
+def interpret(
+    images: Packed, sizes: Integers, table: NDArray[np.float64], work: Planes, resizes: Resizes, out: Packed
+) -> None:
     """Take each image through its steps into `out`, which may be `images`, and update `sizes`."""
     planes, spare, no_blur = work[:3], work[3:], np.ones(1, np.float32)
     for i in range(len(images)):
@@ -70,7 +72,14 @@ def interpret(images: Packed, sizes: Integers, table: NDArray[np.float64], work:
 
 @kernel
 def _resample(
-    planes: Planes, size: int, new_size: int, antialias: bool, x_taps: Floats, y_taps: Floats, spare: Planes, resizes: Resizes
+    planes: Planes,
+    size: int,
+    new_size: int,
+    antialias: bool,
+    x_taps: Floats,
+    y_taps: Floats,
+    spare: Planes,
+    resizes: Resizes,
 ) -> None:
     if new_size == size and len(x_taps) == len(y_taps) == 1:
         return

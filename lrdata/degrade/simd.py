@@ -75,7 +75,9 @@ def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Any:
 def _from_llvm(name: str) -> Any:
     def emit(builder: Any, first: Any, second: Any) -> Any:
         kind = ir.FunctionType(_WORDS, [_WORDS, _WORDS])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v16i16"), [first, second])
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v16i16"), [first, second]
+        )
 
     return _lanewise(emit)
 

@@ -19,7 +19,16 @@ from lrdata.progress import SILENT, Reporter, duration
 from lrdata.randomness import shuffled
 from lrdata.settings import Settings, check
 from lrdata.shards.folder import ShardFolder
-from lrdata.shards.manifest import FORMAT_VERSION, MANIFEST, Manifest, ShardSettings, Skipped, SourceRecord, extensions, read_manifest
+from lrdata.shards.manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    Manifest,
+    ShardSettings,
+    Skipped,
+    SourceRecord,
+    extensions,
+    read_manifest,
+)
 from lrdata.shards.samples import SampleMaker
 from lrdata.shards.tar import TarWriter
 from lrdata.shards.writer import ShardJob
@@ -56,7 +65,11 @@ def make_shards(
     The arguments are the options of `lrdata degrade`. The bytes do not depend on `workers`.
     """
     start = time.monotonic()
-    check(_Options, {"views": views, "seed": seed, "workers": workers, "shard_size": shard_size, "limit": limit}, "options")
+    check(
+        _Options,
+        {"views": views, "seed": seed, "workers": workers, "shard_size": shard_size, "limit": limit},
+        "options",
+    )
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
     source = src if isinstance(src, Source) else open_source(src)
     positions = np.arange(len(source))[:limit]

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+# Non-empty keeps torch's CUDA build. Pass GPU=1 on a login node that has no card of its own.
+GPU ?= $(shell nvidia-smi -L 2>/dev/null | grep -m1 ^GPU)
+CPU_TORCH ?= torch==2.13.0+cpu
+CPU_TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+SRC ?= toy
+
+BIN := $(VENV)/bin
+ENV := $(VENV)/installed
+
+.PHONY: env demo test lint bench wheel
+
+env: $(ENV)
+
+$(ENV): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+ifeq ($(shell uname -s)$(GPU),Linux)
+	$(BIN)/pip install -q $(CPU_TORCH) 2>/dev/null || $(BIN)/pip install -q $(CPU_TORCH) --index-url $(CPU_TORCH_INDEX)
+endif
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
+
+demo: $(ENV)
+	$(BIN)/lrdata degrade --src toy --out shards/toy
+	$(BIN)/lrtrain run demo.toml
+	$(BIN)/lrtrain eval runs/demo/teacher --bench toy-hr --bench toy-lr
+	$(BIN)/lrtrain eval runs/demo --bench toy-hr --bench toy-lr
+
+test: $(ENV)
+	$(BIN)/pytest
+
+lint: $(ENV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(ENV)
+	$(BIN)/python benchmarks/degrade.py --src $(SRC)
+
+wheel: $(ENV)
+	$(BIN)/python -m build

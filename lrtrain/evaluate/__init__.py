@@ -1,0 +1,1 @@
+"""Embedding faces, and scoring a model."""

@@ -1,0 +1,98 @@
+"""The face field's IR and IR-SE networks."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from lrdata.align.template import CROP_SIZE
+from lrtrain.models.architectures import Architecture
+
+
+class Features(NamedTuple):
+    #: Not normalised.
+    embedding: Tensor
+    #: The outputs of stages 2, 3 and 4.
+    maps: list[Tensor]
+
+
+class SqueezeExcite(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.squeeze = nn.Conv2d(width, max(width // 16, 1), 1, bias=False)
+        self.excite = nn.Conv2d(max(width // 16, 1), width, 1, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate: Tensor = self.excite(self.squeeze(x.mean((2, 3), keepdim=True)).relu())
+        return x * gate.sigmoid()
+
+
+class Block(nn.Module):
+    def __init__(self, width_in: int, width: int, stride: int, architecture: Architecture) -> None:
+        super().__init__()
+        strides = (stride, 1) if architecture.stride_first else (1, stride)
+        self.shortcut: nn.Module = nn.Identity() if stride == 1 else nn.MaxPool2d(1, stride)
+        if width_in != width:
+            self.shortcut = nn.Sequential(nn.Conv2d(width_in, width, 1, stride, bias=False), nn.BatchNorm2d(width))
+        self.residual = nn.Sequential(
+            nn.BatchNorm2d(width_in),
+            *_convolution(width_in, width, strides[0]),
+            nn.PReLU(width),
+            *_convolution(width, width, strides[1]),
+        )
+        if architecture.squeeze_excite:
+            self.residual.append(SqueezeExcite(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        out: Tensor = self.residual(x) + self.shortcut(x)
+        return out
+
+
+def _convolution(width_in: int, width: int, stride: int) -> list[nn.Module]:
+    return [nn.Conv2d(width_in, width, 3, stride, 1, bias=False), nn.BatchNorm2d(width)]
+
+
+class Backbone(nn.Module):
+    """Takes (N, 3, 112, 112) RGB in [-1, 1]."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        previous = architecture.widths[0]
+        self.stem = nn.Sequential(*_convolution(3, previous, 1 if architecture.blocks[0] else 2), nn.PReLU(previous))
+        self.stages = nn.ModuleList()
+        for width, depth in zip(architecture.widths, architecture.blocks, strict=True):
+            blocks = [Block(width if i else previous, width, 1 if i else 2, architecture) for i in range(depth)]
+            self.stages.append(nn.Sequential(*blocks))
+            previous = width
+        self.output = nn.Sequential(
+            nn.BatchNorm2d(previous),
+            nn.Dropout(architecture.dropout),
+            nn.Flatten(),
+            nn.Linear(previous * (CROP_SIZE // 16) ** 2, architecture.embedding_size),
+            nn.BatchNorm1d(architecture.embedding_size, affine=False),
+        )
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d | nn.Linear):
+                nn.init.kaiming_normal_(module.weight, mode="fan_out")
+
+    def features(self, images: Tensor) -> Features:
+        x, maps = self.stem(images), []
+        for stage in self.stages:
+            x = stage(x)
+            maps.append(x)
+        return Features(self.output(x), maps[1:])
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.features(images).embedding
+
+    def placed(self, device: torch.device) -> "Backbone":
+        """Move it to `device`, in the memory layout of `to_input`."""
+        self.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return self
+
+
+def to_input(pixels: Tensor, device: torch.device) -> Tensor:
+    """A backbone's input, from uint8 RGB or RGBX of shape (N, 112, 112, channels)."""
+    rgb = pixels.to(device, non_blocking=True)[..., :3].permute(0, 3, 1, 2)
+    return rgb.to(torch.float32, memory_format=torch.channels_last).div_(127.5).sub_(1)
