@@ -86,7 +86,7 @@ def decode_and_encode(rec, out, number, entries):
     """The floor: the fastest JPEG decoder and encoder that we know, and nothing written."""
     crop = new_crops(1)[0]
     for key, _, jpeg in read_records(rec, entries):
-        simplejpeg.encode_jpeg(simplejpeg.decode_jpeg(jpeg, "RGBX", buffer=crop), 20 + key % 4 * 20, "RGBX", "420")
+        simplejpeg.encode_jpeg(simplejpeg.decode_jpeg(jpeg, "BGRX", buffer=crop), 20 + key % 4 * 20, "BGRX", "420")
 
 
 def run(work, rec, out, workers):

@@ -1,9 +1,10 @@
-"""Encoded images to pixels and back. Pixels are RGBX: uint8 of shape (height, width, 4), the last byte unused."""
+"""Encoded images to pixels and back. Pixels are BGRX: uint8 of shape (height, width, 4), the last byte unused."""
 
 import io
 import warnings
 from typing import Final
 
+import cv2
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
@@ -22,9 +23,8 @@ EXIF_ORIENTATION: Final = 0x0112
 
 
 def encode_jpeg(pixels: Pixels, quality: int = HIGH_QUALITY) -> bytes:
-    """A baseline 4:2:0 JPEG, the same as libjpeg's default."""
-    jpeg: bytes = simplejpeg.encode_jpeg(pixels, quality, "RGBX", "420")
-    return jpeg
+    """A baseline 4:2:0 JPEG, byte for byte libjpeg's default. simplejpeg's encoder always takes the inexact DCT."""
+    return cv2.imencode(".jpg", pixels, (cv2.IMWRITE_JPEG_QUALITY, quality))[1].tobytes()
 
 
 def decode(data: bytes) -> Pixels:
@@ -59,10 +59,8 @@ def new_crops(count: int) -> Pixels:
 
 
 def from_rgb(rgb: NDArray[np.uint8]) -> Pixels:
-    """RGBX pixels from an array of shape (height, width, 3)."""
-    pixels = np.zeros((*rgb.shape[:2], 4), np.uint8)
-    pixels[..., :3] = rgb
-    return pixels
+    """BGRX pixels from an array of shape (height, width, 3)."""
+    return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGRA))
 
 
 def _check_size(width: int, height: int) -> None:
@@ -79,7 +77,7 @@ def _decode_plain_jpeg(data: bytes, out: Pixels | None = None) -> Pixels | None:
             _check_size(width, height)
             if colours in ("CMYK", "YCCK") or _is_rotated(data):
                 return None
-        pixels: Pixels = simplejpeg.decode_jpeg(data, "RGBX", buffer=out)
+        pixels: Pixels = simplejpeg.decode_jpeg(data, "BGRX", buffer=out)
         return pixels
     except (ValueError, KeyError) as error:
         # Pillow would fill the damaged part with grey and say nothing.
@@ -112,7 +110,7 @@ def _decode_with_pillow(data: bytes) -> Pixels:
                 raise UnreadableImageError("has floating-point pixels, whose range is unknown")
             if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey where it should scale.
                 image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
-            return np.array(image.convert("RGB").convert("RGBX"))
+            return from_rgb(np.asarray(image.convert("RGB")))
     except UnreadableImageError:
         raise
     except Image.UnidentifiedImageError:

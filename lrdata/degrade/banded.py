@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrdata.align.template import CROP_SIZE
-from lrdata.degrade.simd import SUMS, WEIGHT_BITS, WORDS, add_pairs, as_pairs, in_line, load, store, zeros
+from lrdata.degrade.simd import SUMS, WEIGHT_BITS, WORDS, add_pairs, as_pairs, in_line, load, store, sums_from
 from lrdata.jit import kernel
 from lrdata.randomness import Integers
 
@@ -120,15 +120,28 @@ def fold(taps: Floats, size: int, new_size: int, resize: Band, out: Planes, scra
     spans, reach = np.empty_like(resize[1]), (radius + 1) // 2
     for i in range(len(spans)):
         spans[i, 0], spans[i, 1] = max(resize[1][i, 0] - reach, 0), min(resize[1][i, 1] + reach, (size + 1) // 2)
+    # Rounded weights no longer add up to one, which would brighten or darken whole rows. The middle one makes it up.
+    totals, pairs = np.empty(WORDS, np.int16), out.ravel()
+    for tile in range((new_size + SUMS - 1) // SUMS):
+        total = load(padded, 0)
+        for pair in range(spans[2 * tile, 0], spans[2 * tile + 1, 1]):
+            total = total + load(out, 2 * (pair * SIDE + tile * SUMS))
+        store(totals, 0, total)
+        for j in range(tile * SUMS, (tile + 1) * SUMS):
+            middle = min((2 * j + 1) * size // (2 * new_size), size - 1)
+            pairs[(middle // 2 * SIDE + j) * 2 + middle % 2] += ONE - totals[j % SUMS * 2] - totals[j % SUMS * 2 + 1]
     return out, spans
 
 
 @kernel
-def apply_bands(planes: Planes, size: int, new_size: int, x: Band, y: Band, scratch: Planes) -> None:
-    """Turn the top-left `size` pixels square of each plane into `new_size` pixels square, in place."""
+def apply_bands(planes: Planes, size: int, new_size: int, x: Band, y: Band, last: bool, scratch: Planes) -> None:
+    """Turn the top-left `size` pixels square of each plane into `new_size` pixels square, in place.
+
+    The `last` result rounds down, since rounding it here and again to 8 bits would move one pixel in 128.
+    """
     for channel in range(len(planes)):
         _across(planes[channel], size, new_size, x, scratch)
-        _down(scratch, new_size, y, planes[channel])
+        _down(scratch, new_size, y, 0 if last else ONE // 2, planes[channel])
 
 
 @kernel
@@ -138,7 +151,7 @@ def _across(plane: Planes, rows: int, columns: int, band: Band, out: Planes) -> 
     for tile in range((columns + SUMS - 1) // SUMS):
         first, stop = spans[2 * tile, 0], spans[2 * tile + 1, 1]
         for row in range(0, rows * SIDE, 8 * SIDE):
-            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zeros()
+            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = sums_from(ONE // 2)
             for pair in range(first, stop):
                 weight, pixel = load(weights, 2 * (pair * SIDE + tile * SUMS)), row + 2 * pair
                 s0 = add_pairs(s0, weight, plane, pixel)
@@ -157,13 +170,13 @@ def _across(plane: Planes, rows: int, columns: int, band: Band, out: Planes) -> 
 
 
 @kernel
-def _down(pairs: Planes, size: int, band: Band, out: Planes) -> None:
+def _down(pairs: Planes, size: int, band: Band, rounding: int, out: Planes) -> None:
     """Apply a band along y to interleaved rows, four rows by sixteen columns at a time."""
     weights, spans = band
     for group in range((size + 3) // 4):
         first, stop = spans[group, 0], spans[group, 1]
         for block in range((size + WORDS - 1) // WORDS):
-            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zeros()
+            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = sums_from(rounding)
             for pair in range(first, stop):
                 at, w = 2 * (pair * SIDE + WORDS * block), 2 * (pair * SIDE + 4 * group)
                 left, right = load(pairs, at), load(pairs, at + WORDS)

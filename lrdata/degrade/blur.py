@@ -10,8 +10,8 @@ from lrdata.jit import kernel
 
 @kernel
 def gaussian_taps(size: int, sigma: float) -> Floats:
-    """OpenCV's Gaussian, less the taps past 3.5 sigmas, which hold under 0.1% of the weight."""
-    radius = min(size // 2, int(3.5 * sigma + 0.7))
+    """OpenCV's Gaussian, less the taps past four sigmas, which hold about 0.01% of the weight."""
+    radius = min(size // 2, int(4 * sigma + 0.5))
     taps, total = np.empty(2 * radius + 1, np.float32), 0.0
     for i in range(radius + 1):
         weight = math.exp(-0.5 * (i / sigma) ** 2)

@@ -21,7 +21,7 @@ class Executor:
     def apply(self, crops: Pixels, plans: Plans) -> Pixels:
         """The views just before their stored JPEG, valid until the next call. `crops` is left unchanged."""
         if crops.shape != (len(plans), CROP_SIZE, CROP_SIZE, 4) or crops.dtype != np.uint8:
-            raise ValueError(f"expected {len(plans)} RGBX crops as uint8, not {crops.dtype} of shape {crops.shape}")
+            raise ValueError(f"expected {len(plans)} BGRX crops as uint8, not {crops.dtype} of shape {crops.shape}")
         # A smaller image lies in the top-left corner of its slot.
         images, sizes = np.ascontiguousarray(crops), np.full(len(crops), CROP_SIZE)
         if len(self._out) < len(crops):
@@ -35,7 +35,7 @@ class Executor:
                 for step in steps:
                     for row in np.flatnonzero(step.applies):
                         image = out[row, : sizes[row], : sizes[row]]
-                        image[:] = decode(encode_jpeg(image.copy(), step.values["quality"][row]))
+                        image[:] = decode(encode_jpeg(image.copy(), int(step.values["quality"][row])))
             images = out
         return images
 

@@ -6,16 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrdata.degrade.banded import Floats, Planes, Resizes, apply_bands, fold, resize_band
+from lrdata.degrade.blur import chain, convolve, gaussian_taps, motion_taps
 from lrdata.degrade.noise import add_noise
 from lrdata.degrade.pixels import Packed, pack, unpack
 from lrdata.degrade.plan import Step
-from lrdata.degrade.blur import chain, convolve, gaussian_taps, motion_taps
 from lrdata.degrade.warp import warp
 from lrdata.jit import kernel
 from lrdata.randomness import Integers
 
-SKIP, MISALIGN, GAUSSIAN_BLUR, MOTION_BLUR, RESIZE, NOISE = range(6)
-#: Red, green and blue, and three to spare: for a warp's result, or a scratch plane and each axis's folded band.
+Taps = tuple[Floats, Floats]
+
+# In a table, 0 marks a step that a sample skips.
+MISALIGN, GAUSSIAN_BLUR, MOTION_BLUR, RESIZE, NOISE = range(1, 6)
+#: Blue, green and red, and three to spare: for a warp's result, or a scratch plane and each axis's folded band.
 WORK_PLANES: Final = 6
 OPERATIONS: Final = {
     "misalign": MISALIGN,
@@ -46,7 +49,8 @@ def interpret(
         unpack(images[i], planes)
         # Separable blurs wait here, to be folded into the next resize.
         x_taps = y_taps = no_blur
-        for step in table[i]:
+        steps = [step for step in table[i] if step[0]]
+        for number, step in enumerate(steps):
             operation = int(step[0])
             if operation == GAUSSIAN_BLUR:
                 x_taps = chain(x_taps, gaussian_taps(int(step[1]), step[2]))
@@ -54,9 +58,10 @@ def interpret(
             elif operation == MOTION_BLUR and step[2] % 90 == 0:
                 taps = motion_taps(int(step[1]), 0.0)[int(step[1]) // 2]
                 x_taps, y_taps = (x_taps, chain(y_taps, taps)) if step[2] % 180 else (chain(x_taps, taps), y_taps)
-            elif operation != SKIP:
+            else:
                 new_size, antialias = (int(step[1]), step[2] != 0) if operation == RESIZE else (size, False)
-                _resample(planes, size, new_size, antialias, x_taps, y_taps, spare, resizes)
+                last = operation == RESIZE and number == len(steps) - 1
+                _resample(planes, size, new_size, antialias, (x_taps, y_taps), last, spare, resizes)
                 size, x_taps, y_taps = new_size, no_blur, no_blur
                 if operation == MISALIGN:
                     warp(planes, step[1:], spare)
@@ -65,26 +70,20 @@ def interpret(
                     convolve(planes, size, motion_taps(int(step[1]), step[2]))
                 elif operation == NOISE:
                     add_noise(planes, size, step[1], int(step[2]), spare[0])
-        _resample(planes, size, size, False, x_taps, y_taps, spare, resizes)
+        _resample(planes, size, size, False, (x_taps, y_taps), True, spare, resizes)
         pack(planes, out[i])
         sizes[i] = size
 
 
 @kernel
 def _resample(
-    planes: Planes,
-    size: int,
-    new_size: int,
-    antialias: bool,
-    x_taps: Floats,
-    y_taps: Floats,
-    spare: Planes,
-    resizes: Resizes,
+    planes: Planes, size: int, new_size: int, antialias: bool, blur: Taps, last: bool, spare: Planes, resizes: Resizes
 ) -> None:
+    x_taps, y_taps = blur
     if new_size == size and len(x_taps) == len(y_taps) == 1:
         return
     resize = resize_band(size, new_size, antialias, resizes)
     x = y = fold(x_taps, size, new_size, resize, spare[1], spare[0])
     if not np.array_equal(x_taps, y_taps):
         y = fold(y_taps, size, new_size, resize, spare[2], spare[0])
-    apply_bands(planes, size, new_size, x, y, spare[0])
+    apply_bands(planes, size, new_size, x, y, last, spare[0])

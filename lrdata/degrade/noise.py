@@ -13,7 +13,6 @@ from lrdata.degrade.banded import LEVEL, PLANE, SIDE, Planes
 from lrdata.degrade.simd import WORDS, Words, add_saturated, load, maximum, minimum, scale, shift_down, store
 from lrdata.jit import inlined, kernel
 
-
 #: The sum of four random bytes is nearly normal. With u its distance from 510, over 512, the odd polynomial in u with
 #: these coefficients has the normal's first seven moments. Its distribution is within 0.003 of it, and reaches 4.5.
 SHAPE: Final = 3.36543, 0.036613, 1.163164

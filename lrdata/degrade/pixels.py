@@ -1,4 +1,4 @@
-"""Between planes and packed 8-bit pixels: RGBX, one uint32 each."""
+"""Between planes and packed 8-bit pixels: BGRX, one uint32 each."""
 
 import numpy as np
 from numpy import int32, uint32

@@ -76,7 +76,9 @@ def draw_plans(recipe: Recipe, seed: int, samples: ArrayLike, view: int = 0) -> 
         if stage == "jpeg":
             quality[last] = values["quality"][last]
             applies[last] = False
-    return Plans([step for step in steps if step.applies.any()], quality)
+    while steps and not steps[-1].applies.any():
+        steps.pop()
+    return Plans(steps, quality)
 
 
 def _draw(stage: Stage, draws: Draws, eligible: NDArray[np.bool_]) -> Iterator[Step]:

@@ -19,7 +19,7 @@ Words = Any
 
 WORDS: Final = 16
 SUMS: Final = 8
-#: The fractional bits of a weight. Turning sums into words rounds them away.
+#: The fractional bits of a weight. Turning sums into words drops them.
 WEIGHT_BITS: Final = 14
 
 _I32 = ir.IntType(32)
@@ -122,9 +122,8 @@ def store(builder: Any, array: Any, offset: Any, words: Any) -> None:
 
 
 @_instruction(_sums)
-def zeros(builder: Any) -> Any:
-    """Empty sums. They start at one half, so that they round to the nearest."""
-    return _SUMS(1 << WEIGHT_BITS - 1)
+def sums_from(builder: Any, start: Any) -> Any:
+    return _repeat(builder, start, _SUMS)
 
 
 @_instruction(_sums)

@@ -56,9 +56,10 @@ def warp(source: Planes, matrix: NDArray[np.float64], out: Planes) -> None:
             run = min(run, WORDS, 1 if x < 0 else max(SIDE - 1 - left, 1))
             # Each store is a whole vector. What overshoots the run is overwritten, or falls between the planes.
             across, down = ramp() * dx + x_part, ramp() * y_slope + y_part
+            half = shift_down(across, 4) & 1  # On average, what the mixes lose by rounding down.
             for start in range(0, 3 * PLANE, PLANE):
                 at = start + top * SIDE + left
                 upper = _mix(load(source, at), load(source, at + 1), across)
                 lower = _mix(load(source, at + SIDE), load(source, at + SIDE + 1), across)
-                store(out, start + row * SIDE + column, _mix(upper, lower, down))
+                store(out, start + row * SIDE + column, _mix(upper, lower, down) + half)
             column, x, y = column + run, x + run * dx, y + run * dy

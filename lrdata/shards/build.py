@@ -5,10 +5,12 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
 
+import cv2
 import numpy as np
+import PIL
+import simplejpeg
 from pydantic import Field
 
 from lrdata import __version__
@@ -20,6 +22,7 @@ from lrdata.randomness import shuffled
 from lrdata.settings import Settings, check
 from lrdata.shards.folder import ShardFolder
 from lrdata.shards.manifest import (
+    CLASS_NAMES,
     FORMAT_VERSION,
     MANIFEST,
     Manifest,
@@ -88,14 +91,17 @@ def make_shards(
         views=views,
         selected=len(positions),
         shard_count=shard_count,
-        versions={"lrdata": __version__, **{name: version(name) for name in ("simplejpeg", "pillow")}},
+        versions={
+            "lrdata": __version__,
+            **{library.__name__: library.__version__ for library in (cv2, PIL, simplejpeg)},
+        },
     )
     sample_bytes = _trial(job, settings.selected)
 
     with exclusive(job.out):
         folder = ShardFolder(job.out, settings, overwrite)
         missing = [number for number in range(shard_count) if number not in folder.finished]
-        if not missing and (job.out / MANIFEST).exists():
+        if not missing and all((job.out / name).exists() for name in (MANIFEST, CLASS_NAMES)):
             reporter.say(f"{job.out} already holds this set.")
             return read_manifest(job.out)
         remaining = sum(len(membership[number]) for number in missing)

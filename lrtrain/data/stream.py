@@ -18,7 +18,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 class Batch(NamedTuple):
-    #: What the network being trained sees, as uint8 RGBX of shape (N, 112, 112, 4).
+    #: What the network being trained sees, as uint8 BGRX of shape (N, 112, 112, 4).
     images: Tensor
     #: The same faces undegraded, with the same flips, if a teacher needs them.
     hr: Tensor | None

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
-from PIL import Image
 
 from lrdata.align.template import CROP_SIZE
 from lrdata.errors import InputError, UnreadableImageError
 from lrdata.files import sha256
-from lrdata.images import Pixels, decode, from_rgb
+from lrdata.images import Pixels, decode
 from lrdata.progress import SILENT, Reporter
 from lrtrain.evaluate.bin_files import Pairs, read_bin
 from lrtrain.evaluate.embed import embed
@@ -81,6 +81,4 @@ def _at_crop_size(pixels: Pixels) -> Pixels:
     height, width = pixels.shape[:2]
     if height != width:
         raise UnreadableImageError(f"is {width}x{height}, not a square crop")
-    if width == CROP_SIZE:
-        return pixels
-    return from_rgb(np.asarray(Image.fromarray(pixels[..., :3]).resize((CROP_SIZE,) * 2, Image.Resampling.BICUBIC)))
+    return np.asarray(cv2.resize(pixels, (CROP_SIZE, CROP_SIZE), interpolation=cv2.INTER_CUBIC))

@@ -25,7 +25,7 @@ class Architecture(Settings):
 
 _DEPTHS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 14, 3), 100: (3, 13, 30, 3)}
 _ALL = [
-    # With no blocks in stage 1, the stem halves the size. Its maps are still 28, 14 and 7 pixels, so any net can teach it.
+    # With no blocks in stage 1, the stem halves the size. The later maps keep their sizes, so any net can teach it.
     Architecture(name="tiny", blocks=(0, 1, 1, 1), widths=(16, 24, 56, 128), stride_first=True, dropout=0.2),
     *(Architecture(name=f"ir{depth}", blocks=blocks) for depth, blocks in _DEPTHS.items()),
     *(Architecture(name=f"ir_se{depth}", blocks=blocks, squeeze_excite=True) for depth, blocks in _DEPTHS.items()),

@@ -93,6 +93,6 @@ class Backbone(nn.Module):
 
 
 def to_input(pixels: Tensor, device: torch.device) -> Tensor:
-    """A backbone's input, from uint8 RGB or RGBX of shape (N, 112, 112, channels)."""
-    rgb = pixels.to(device, non_blocking=True)[..., :3].permute(0, 3, 1, 2)
+    """A backbone's input, from `lrdata`'s pixels: uint8 BGRX of shape (N, 112, 112, 4)."""
+    rgb = pixels.to(device, non_blocking=True)[..., :3].flip(3).permute(0, 3, 1, 2)
     return rgb.to(torch.float32, memory_format=torch.channels_last).div_(127.5).sub_(1)

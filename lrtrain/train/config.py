@@ -38,7 +38,7 @@ class Schedule(Settings):
     max_steps: int | None = Field(None, ge=1)
     lr: float = Field(0.1, gt=0)
     #: The learning rate is divided by ten after each of these numbers of epochs.
-    lr_drops: list[Annotated[int, Field(ge=1)]] = [17, 27]
+    lr_drops: list[Annotated[int, Field(ge=1)]] = Field([17, 27])
     momentum: float = Field(0.9, ge=0, lt=1)
     weight_decay: float = Field(5e-4, ge=0)
     checkpoint_every: int = Field(1000, ge=1)

@@ -31,7 +31,8 @@ class PhaseFolder:
         self.finished = model_step == phase.steps
         if self.step > phase.steps:
             raise InputError(
-                f"{phase.out} is at step {self.step:,}, past the limit of {phase.steps:,}; raise it, or choose another out"
+                f"{phase.out} is at step {self.step:,}, past the limit of {phase.steps:,}; "
+                "raise it, or choose another out"
             )
         if model_step > checkpoint_step and not self.finished:
             raise InputError(f"{phase.out} holds a model, but no checkpoint to carry on from; choose another out")

@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import lrdata
+from lrdata.sources.toy import ToyFaces
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Public research data, which may not be redistributed and so is not in the repository."""
+    path = Path(os.environ.get("LRFACE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not path.is_dir():
+        pytest.skip(f"no real test data at {path}; set LRFACE_TEST_DATA")
+    return path
+
+
+@pytest.fixture(scope="session")
+def faces():
+    """Sixty encoded toy faces, five each of twelve people, as (label, JPEG)."""
+    source = ToyFaces(range(12), 5)
+    return [(int(source.labels[position]), source.read(position)) for position in range(len(source))]
+
+
+@pytest.fixture
+def folders(tmp_path, faces):
+    root = tmp_path / "people"
+    for position, (label, jpeg) in enumerate(faces):
+        (root / str(label)).mkdir(parents=True, exist_ok=True)
+        (root / str(label) / f"{position}.jpg").write_bytes(jpeg)
+    return root
+
+
+@pytest.fixture(scope="session")
+def toy_shards(tmp_path_factory):
+    """Not to be changed by a test."""
+    out = tmp_path_factory.mktemp("toy") / "shards"
+    lrdata.make_shards(ToyFaces(range(12), 5), out, views=2, shard_size=16, workers=1)
+    return out
