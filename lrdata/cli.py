@@ -1,51 +1,165 @@
 """The `lrdata` command."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from rich.table import Table
+from typer import Argument, Context, Option
 
 import lrdata
-from lrdata.terminal import TerminalReporter, explains_failures, new_app
+from lrdata.errors import InputError
+from lrdata.terminal import TerminalReporter, console, explains_failures, new_app
 
 main = new_app("Degrade face datasets into WebDataset shards.")
+
+Src = Annotated[str, Option(help="toy, a dataset under $LRDATA_ROOT (casia, ms1m, webface4m, ...), or a path.")]
+RecipeName = Annotated[str, Option(help="A TOML file, or agd, camera, cdl, cdl-dsa, downsample or none.")]
+Seed = Annotated[int, Option(help="Fixes the order and every drawn value.")]
+Landmarks = Annotated[Path | None, Option(help="Five landmarks for each raw photo.")]
+DETECTOR_HELP = "For raw photos: yunet, a YuNet .onnx or a RetinaFace .pth."
+DetectorName = Annotated[str | None, Option(help=DETECTOR_HELP, show_default="yunet, if needed")]
+ExcludeIds = Annotated[Path | None, Option(help="People to leave out, one on each line.")]
+Swap = Annotated[bool, Option("--swap-red-blue", help="The source's red and blue are exchanged.")]
+Fps = Annotated[float, Option(help="Frames a second to take from videos.")]
+Limit = Annotated[int | None, Option(help="Use only the source's first N faces.")]
+Workers = Annotated[
+    int | None, Option(min=1, help="Processes; they never change the result.", show_default="all cores")
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote.")]
+Shards = Annotated[Path, Argument(help="A folder of shards.")]
+SHOWN = 5
+
+
+def _options(context: Context, *others: str) -> dict[str, Any]:
+    """A command's options under their Python names, which are the same."""
+    return {name: value for name, value in context.params.items() if name not in others}
 
 
 @main.command()
 @explains_failures
 def degrade(
-    src: Annotated[str, Option(help="toy, a dataset under $LRDATA_ROOT (casia, ms1m, webface4m, ...), or a path.")],
+    context: Context,
+    src: Src,
     out: Annotated[Path, Option(help="The folder for the shards.")] = Path("shards"),
-    recipe: Annotated[str, Option(help="A TOML file, or a shipped recipe's name.")] = "agd",
+    recipe: RecipeName = "agd",
     views: Annotated[int, Option(help="Degraded views stored with each face.")] = 1,
-    seed: Annotated[int, Option(help="Fixes the order and every drawn value.")] = 0,
-    workers: Annotated[
-        int | None, Option(help="Processes; they never change the bytes.", show_default="all cores")
-    ] = None,
+    seed: Seed = 0,
+    landmarks: Landmarks = None,
+    detector: DetectorName = None,
+    exclude_ids: ExcludeIds = None,
+    swap_red_blue: Swap = False,
+    fps: Fps = 1.0,
+    limit: Limit = None,
+    max_skipped: Annotated[float | None, Option(help="The share that may be unusable.", show_default="0.01")] = None,
     shard_size: Annotated[int | None, Option(help="Most samples in a shard.", show_default="500 to 10,000")] = None,
-    limit: Annotated[int | None, Option(help="Use only the source's first N faces.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the shard set that is in the folder.")] = False,
+    workers: Workers = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write each face and its degraded views into shuffled shards. Run it again to finish an interrupted set."""
     reporter = TerminalReporter()
-    manifest = lrdata.make_shards(
-        src,
-        out,
-        recipe=recipe,
-        views=views,
-        seed=seed,
-        workers=workers,
-        shard_size=shard_size,
-        limit=limit,
-        overwrite=overwrite,
-        reporter=reporter,
-    )
-    megabytes = sum(shard.bytes for shard in manifest.shards) / 1e6
+    manifest = lrdata.make_shards(reporter=reporter, **_options(context))
+    megabytes, skipped = sum(shard.bytes for shard in manifest.shards) / 1e6, manifest.skipped
     reporter.say(
         f"{out}: {manifest.samples:,} samples, {manifest.classes:,} classes, views: {manifest.views}, "
-        f"shards: {len(manifest.shards):,} ({megabytes:,.1f} MB), skipped: {len(manifest.skipped):,}"
+        f"shards: {len(manifest.shards):,} ({megabytes:,.1f} MB), skipped: {len(skipped):,}"
     )
-    for image in manifest.skipped[:5]:
+    for image in skipped[:SHOWN]:
         reporter.say(f"  skipped {image.source}, which {image.cause}")
-    if len(manifest.skipped) > 5:
+    if len(skipped) > SHOWN:
         reporter.say(f"  and others, all listed in {out / 'manifest.json'}")
+
+
+@main.command()
+@explains_failures
+def align(
+    context: Context,
+    src: Src,
+    out: Annotated[Path, Option(help="The landmark file to write.")],
+    detector: Annotated[str, Option(help=DETECTOR_HELP)] = "yunet",
+    swap_red_blue: Swap = False,
+    fps: Fps = 1.0,
+    limit: Limit = None,
+    workers: Workers = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find each raw photo's landmarks once, for `degrade --landmarks` to reuse."""
+    reporter = TerminalReporter()
+    missed = lrdata.find_landmarks(reporter=reporter, **_options(context))
+    reporter.say(f"Wrote {out}. Images with no face, or unreadable: {len(missed):,}")
+    for name in missed[:SHOWN]:
+        reporter.say(f"  {name}")
+
+
+@main.command()
+@explains_failures
+def preview(
+    context: Context,
+    src: Src,
+    out: Annotated[Path, Option(help="The .png to write.")],
+    recipe: RecipeName = "agd",
+    rows: Annotated[int, Option(help="How many faces.")] = 6,
+    seed: Seed = 0,
+    landmarks: Landmarks = None,
+    detector: DetectorName = None,
+    exclude_ids: ExcludeIds = None,
+    swap_red_blue: Swap = False,
+    fps: Fps = 1.0,
+    limit: Limit = None,
+) -> None:
+    """Draw a sheet of a few faces after each stage of a recipe."""
+    from lrdata.preview import check_sheet_path, save_sheet
+
+    check_sheet_path(out)
+    save_sheet(lrdata.draw_preview(**_options(context, "out")), out)
+    TerminalReporter().say(f"Wrote {out}")
+
+
+@main.command()
+@explains_failures
+def inspect(folder: Shards, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+    """Summarise a shard set: its counts, its resolutions, and the values that were drawn."""
+    summary = lrdata.inspect(folder)
+    if as_json:
+        print(json.dumps(summary, indent=2))
+        return
+    facts = Table.grid(padding=(0, 2))
+    facts.add_row("source", f"{summary['source']['name']} ({summary['source']['kind']})")
+    for name in ("samples", "classes", "views", "shards", "bytes", "skipped"):
+        facts.add_row(name, f"{summary[name]:,}")
+    facts.add_row("images per class", _listed(summary["images_per_class"], "g"))
+    facts.add_row("resolution", _listed(summary["resolution"], ".1%"))
+    stages = Table("stage", "share", "values", title=f"The views of {summary['samples_summarised']:,} samples")
+    for name, stage in summary["stages"].items():
+        lines = [
+            f"{key}: {_listed(spread['shares'], '.1%', '{} ({})') if 'shares' in spread else _listed(spread, '.4g')}"
+            for key, spread in stage["values"].items()
+        ]
+        stages.add_row(name, f"{stage['share']:.1%}", "\n".join(lines))
+    console().print(facts, *[stages] * bool(summary["views"]))
+
+
+def _listed(numbers: dict[str, float], form: str, layout: str = "{} {}") -> str:
+    return ", ".join(layout.format(name, format(number, form)) for name, number in numbers.items())
+
+
+@main.command()
+@explains_failures
+def verify(folder: Shards, workers: Workers = None) -> None:
+    """Read a whole shard set, and check every checksum, index and image."""
+    reporter = TerminalReporter()
+    faults = lrdata.verify(folder, workers, reporter)
+    if faults:
+        advice = "Delete those files, and run the same `lrdata degrade` again."
+        raise InputError("\n".join([f"{folder} is damaged:", *(f"  {fault}" for fault in faults), advice]))
+    reporter.say(f"{folder} is whole.")
+
+
+@main.command()
+@explains_failures
+def doctor() -> None:
+    """Say what is installed, and which paths are active."""
+    from lrdata.doctor import diagnose
+
+    for subject, finding in diagnose().items():
+        TerminalReporter().say(f"{subject:14}{finding}")

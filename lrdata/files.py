@@ -42,6 +42,17 @@ def write_bytes(path: Path, data: bytes) -> None:
         partial.write_bytes(data)
 
 
+def check_output(path: Path, overwrite: bool) -> None:
+    """Refuse, before the work starts, to replace a file unasked."""
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise InputError(f"{path} exists; choose another --out" + ("" if path.is_dir() else ", or add --overwrite"))
+
+
+def existing_parent(path: Path) -> Path:
+    """The nearest folder that exists at or above `path`, and so is on the disk that it will be on."""
+    return next(folder for folder in (path.absolute(), *path.absolute().parents) if folder.is_dir())
+
+
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

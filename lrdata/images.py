@@ -63,6 +63,11 @@ def from_rgb(rgb: NDArray[np.uint8]) -> Pixels:
     return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGRA))
 
 
+def to_rgb(pixels: Pixels) -> NDArray[np.uint8]:
+    """The reverse of `from_rgb`."""
+    return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGB))
+
+
 def _check_size(width: int, height: int) -> None:
     if width * height > MAX_IMAGE_PIXELS:
         raise UnreadableImageError(f"is {width}x{height}, over the limit of {MAX_IMAGE_PIXELS // 10**6} megapixels")
@@ -99,7 +104,7 @@ def _is_rotated(data: bytes) -> bool:
 
 
 def _decode_with_pillow(data: bytes) -> Pixels:
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -113,7 +118,7 @@ def _decode_with_pillow(data: bytes) -> Pixels:
             return from_rgb(np.asarray(image.convert("RGB")))
     except UnreadableImageError:
         raise
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise UnreadableImageError("is not an image in a known format" if data else "is empty") from None
     except Exception as error:  # Pillow's decoders raise many kinds.
         raise UnreadableImageError(f"cannot be decoded ({error})") from None

@@ -7,7 +7,7 @@ from typing import Protocol
 
 class Update(Protocol):
     def __call__(self, done: int, detail: str = "") -> None:
-        """Say that `done` images of the task are finished."""
+        """Say that `done` of the task's things are finished."""
 
 
 class Reporter:
@@ -17,8 +17,8 @@ class Reporter:
         """Give the user a line of text."""
 
     @contextmanager
-    def task(self, title: str, total: int, done: int = 0) -> Iterator[Update]:
-        """Follow work on `total` images, of which `done` were finished earlier."""
+    def task(self, title: str, total: int, done: int = 0, unit: str = "images") -> Iterator[Update]:
+        """Follow work on `total` things, of which `done` were finished earlier."""
         yield lambda done, detail="": None
 
 

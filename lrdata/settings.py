@@ -41,14 +41,19 @@ def find_toml(name: str | Path, shipped: Path, kind: str) -> Path:
     return choices[stem]
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    """Parse a UTF-8 TOML file, with or without a byte-order mark."""
-    if path.stat().st_size > MAX_TOML_BYTES:
-        raise InputError(f"{path} is over {MAX_TOML_BYTES >> 20} MiB, too large to be a TOML file of settings")
+def read_text(path: Path, most_bytes: int) -> str:
+    """A file that a user typed or saved: UTF-8, with or without a byte-order mark, and with any line ends."""
+    if path.stat().st_size > most_bytes:
+        raise InputError(f"{path} is over the limit of {most_bytes >> 20:,} MiB for such a file")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text, which TOML must be; save it as UTF-8") from None
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, MAX_TOML_BYTES))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
 

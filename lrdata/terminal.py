@@ -32,7 +32,7 @@ class TerminalReporter(Reporter):
         console().print(message.encode(errors="backslashreplace").decode())
 
     @contextmanager
-    def task(self, title: str, total: int, done: int = 0) -> Iterator[Update]:
+    def task(self, title: str, total: int, done: int = 0, unit: str = "images") -> Iterator[Update]:
         screen = console(stderr=True)
         start, done_before = time.monotonic(), done
         last_line = start
@@ -48,7 +48,7 @@ class TerminalReporter(Reporter):
                 return
             last_line = now
             rate = (done - done_before) / (now - start)
-            status = f"{done:,}/{total:,}, {rate:,.{1 if rate < 100 else 0}f} images/s"
+            status = f"{done:,}/{total:,}, {rate:,.{1 if rate < 100 else 0}f} {unit}/s"
             status += f", {duration((total - done) / rate)} left" + (f", {detail}" if detail else "")
             if screen.is_terminal:
                 bar.update(task, completed=done, status=status, refresh=True)

@@ -6,15 +6,19 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import cv2
+
 from lrdata.errors import RunError
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 Advance = Callable[[int], None]
 
@@ -24,6 +28,26 @@ POLL_SECONDS = 0.1
 def available_cores() -> int:
     """The cores that this process may use, which under Slurm is fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+@contextmanager
+def single_threaded_opencv() -> Iterator[None]:
+    """Our workers already fill the cores, and OpenCV's thread pool does not survive a fork."""
+    previous = cv2.getNumThreads()
+    cv2.setNumThreads(0)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(previous)
+
+
+def in_threads(work: Callable[[Item], Result], items: Sequence[Item], workers: int | None) -> Iterator[Result]:
+    """`map`, for work that mostly waits on a file, zlib or another process."""
+    pool = ThreadPoolExecutor(workers or available_cores())
+    try:
+        yield from pool.map(work, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @dataclass
@@ -69,10 +93,10 @@ def run_tasks(
 
     Closing the generator stops the workers at their next `advance`.
     """
-    # A fork inherits the compiled kernels and the source's index at no cost.
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    # A fork inherits the compiled kernels, the source's index and its scratch file, but only Linux forks safely.
+    context = multiprocessing.get_context("fork")
     assignment = _Assignment(work, context.RawArray("q", len(tasks) + 1))
-    workers = min(workers, len(tasks))
+    workers = min(workers, len(tasks)) if sys.platform == "linux" else 1
     pool: Executor
     if workers > 1:
         pool = ProcessPoolExecutor(workers, context, _start_process, (assignment,))

@@ -13,6 +13,9 @@ TEMPLATE: Final = np.array(
 )
 
 
+EYE_DISTANCE: Final = float(np.linalg.norm(TEMPLATE[1] - TEMPLATE[0]))
+
+
 def fit_similarity(landmarks: NDArray[np.float64]) -> NDArray[np.float64]:
     """The (..., 2, 3) similarities that best carry (..., 5, 2) `landmarks` onto the template."""
     # In the complex plane a similarity is z -> gain * z + shift, so the fit is a linear regression.
@@ -24,3 +27,8 @@ def fit_similarity(landmarks: NDArray[np.float64]) -> NDArray[np.float64]:
     shift = target.mean() - gain * centre
     entries = [gain.real, -gain.imag, shift.real, gain.imag, gain.real, shift.imag]
     return np.stack(entries, axis=-1).reshape(*landmarks.shape[:-2], 2, 3)
+
+
+def transform(points: NDArray[np.float64], matrix: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Carry (..., N, 2) `points` by (..., 2, 3) matrices."""
+    return points @ matrix[..., :2].swapaxes(-1, -2) + matrix[..., None, :, 2]

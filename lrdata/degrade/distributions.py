@@ -1,6 +1,6 @@
 """The values that a recipe gives a stage: a number, `{ uniform = [low, high] }` or `{ choice = [...] }`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +20,11 @@ class Draws:
 
     samples: Integers
     purpose: tuple[int | str, ...]
+    #: The side of each face's crop on the sensor, from the recipe's `ipd`. Every stage shares it.
+    sensor_sizes: Integers
+
+    def of_part(self, part: int) -> "Draws":
+        return replace(self, purpose=(*self.purpose, part))
 
     def fractions(self, name: str) -> NDArray[np.float64]:
         """One number in [0, 1) for each sample. Different names are independent."""

@@ -6,10 +6,11 @@ import numpy as np
 
 from lrdata.align.template import CROP_SIZE
 from lrdata.degrade.banded import new_planes, new_resizes
+from lrdata.degrade.host import HOST_STAGES
 from lrdata.degrade.interpreter import OPERATIONS, WORK_PLANES, interpret, tabulate
 from lrdata.degrade.pixels import Packed
 from lrdata.degrade.plan import Plans
-from lrdata.images import Pixels, decode, encode_jpeg, new_crops
+from lrdata.images import Pixels, encode_jpeg, new_crops
 
 
 class Executor:
@@ -33,9 +34,9 @@ class Executor:
             else:
                 out[:] = images
                 for step in steps:
-                    for row in np.flatnonzero(step.applies):
-                        image = out[row, : sizes[row], : sizes[row]]
-                        image[:] = decode(encode_jpeg(image.copy(), int(step.values["quality"][row])))
+                    rows = np.flatnonzero(step.applies)
+                    pictures = [out[row, : sizes[row], : sizes[row]] for row in rows]
+                    HOST_STAGES[step.stage](pictures, {name: column[rows] for name, column in step.values.items()})
             images = out
         return images
 

@@ -10,14 +10,16 @@ from lrdata.degrade.blur import chain, convolve, gaussian_taps, motion_taps
 from lrdata.degrade.noise import add_noise
 from lrdata.degrade.pixels import Packed, pack, unpack
 from lrdata.degrade.plan import Step
-from lrdata.degrade.warp import warp
+from lrdata.degrade.tone import add_sensor_noise, make_grey, scale_channels
+from lrdata.degrade.warp import crop, rotation, warp
 from lrdata.jit import kernel
 from lrdata.randomness import Integers
 
 Taps = tuple[Floats, Floats]
 
 # In a table, 0 marks a step that a sample skips.
-MISALIGN, GAUSSIAN_BLUR, MOTION_BLUR, RESIZE, NOISE = range(1, 6)
+MISALIGN, GAUSSIAN_BLUR, MOTION_BLUR, RESIZE, CROP, ROTATE = range(1, 7)
+NOISE, SENSOR_NOISE, EXPOSURE, COLOUR_SHIFT, GREYSCALE = range(7, 12)
 #: Blue, green and red, and three to spare: for a warp's result, or a scratch plane and each axis's folded band.
 WORK_PLANES: Final = 6
 OPERATIONS: Final = {
@@ -25,7 +27,13 @@ OPERATIONS: Final = {
     "gaussian_blur": GAUSSIAN_BLUR,
     "motion_blur": MOTION_BLUR,
     "resize": RESIZE,
+    "crop": CROP,
+    "rotate": ROTATE,
     "noise": NOISE,
+    "sensor_noise": SENSOR_NOISE,
+    "exposure": EXPOSURE,
+    "colour_shift": COLOUR_SHIFT,
+    "greyscale": GREYSCALE,
 }
 
 
@@ -33,8 +41,10 @@ def tabulate(steps: list[Step]) -> NDArray[np.float64]:
     """For each sample and step: the operation, then its values in the order of its record."""
     table = np.zeros((len(steps[0].applies), len(steps), 7))
     for number, (stage, applies, values) in enumerate(steps):
-        row = np.column_stack([applies * OPERATIONS[stage], *values.values()])
-        table[:, number, : row.shape[1]] = row
+        table[:, number, 0], start = applies * OPERATIONS[stage], 1
+        for column in values.values():
+            width = column.size // len(column)
+            table[:, number, start : start + width], start = column.reshape(-1, width), start + width
     return table
 
 
@@ -63,16 +73,35 @@ def interpret(
                 last = operation == RESIZE and number == len(steps) - 1
                 _resample(planes, size, new_size, antialias, (x_taps, y_taps), last, spare, resizes)
                 size, x_taps, y_taps = new_size, no_blur, no_blur
-                if operation == MISALIGN:
-                    warp(planes, step[1:], spare)
+                if operation in (MISALIGN, ROTATE):
+                    warp(planes, size, step[1:] if operation == MISALIGN else rotation(size, step[1]), spare)
                     planes, spare = spare, planes
-                elif operation == MOTION_BLUR:
-                    convolve(planes, size, motion_taps(int(step[1]), step[2]))
-                elif operation == NOISE:
-                    add_noise(planes, size, step[1], int(step[2]), spare[0])
+                elif operation == CROP:
+                    crop(planes, size, int(step[1]), spare)
+                    planes, spare, size = spare, planes, int(step[1])
+                else:
+                    _in_place(planes, size, step, spare)
         _resample(planes, size, size, False, (x_taps, y_taps), True, spare, resizes)
         pack(planes, out[i])
         sizes[i] = size
+
+
+@kernel
+def _in_place(planes: Planes, size: int, step: NDArray[np.float64], spare: Planes) -> None:
+    operation = int(step[0])
+    if operation == MOTION_BLUR:
+        convolve(planes, size, motion_taps(int(step[1]), step[2]))
+    elif operation == NOISE:
+        add_noise(planes, size, step[1], int(step[2]), spare[0])
+    elif operation == SENSOR_NOISE:
+        add_sensor_noise(planes, size, step[1], step[2], int(step[3]), spare)
+    elif operation == EXPOSURE:
+        gain = 2 ** (step[1] / 2)
+        scale_channels(planes, size, gain, gain, gain)
+    elif operation == COLOUR_SHIFT:
+        scale_channels(planes, size, step[2], 1.0, step[1])
+    elif operation == GREYSCALE:
+        make_grey(planes, size)
 
 
 @kernel

@@ -1,15 +1,16 @@
 """Drawing plans: the only place where a view's randomness is decided."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 from numpy.typing import ArrayLike, NDArray
 
+from lrdata.align.template import CROP_SIZE
 from lrdata.degrade.distributions import Draws
-from lrdata.degrade.recipe import OneOf, Recipe
+from lrdata.degrade.recipe import OneOf, Recipe, size_at
 from lrdata.degrade.stages import Stage, Values
 from lrdata.images import HIGH_QUALITY
 from lrdata.randomness import Integers
@@ -47,8 +48,8 @@ class Plans:
         columns = []
         for stage, applies, values in self.steps:
             template = b'{"stage":"%b"%b},' % (stage.encode(), b"".join(b',"%b":%%b' % key.encode() for key in values))
-            rows = zip(applies.tolist(), zip(*map(_json_rows, values.values()), strict=True), strict=True)
-            columns.append([template % row if done else b"" for done, row in rows])
+            rows = zip(applies.tolist(), *map(_json_rows, values.values()), strict=True)
+            columns.append([template % row[1:] if row[0] else b"" for row in rows])
         template = b'[%b{"stage":"jpeg","quality":%%d}]' % (b"%b" * len(columns))
         return [template % row for row in zip(*columns, self.quality.tolist(), strict=True)]
 
@@ -63,10 +64,11 @@ def draw_plans(recipe: Recipe, seed: int, samples: ArrayLike, view: int = 0) -> 
     """The plan of one view of each sample. It depends on (recipe, seed, sample, view) alone, not on the batch."""
     positions = np.asarray(samples, np.int64)
     everyone = np.ones(len(positions), bool)
+    draws = Draws(positions, ("plan", seed, view), np.full(len(positions), CROP_SIZE))
+    if recipe.ipd:
+        draws = replace(draws, sensor_sizes=size_at(recipe.ipd.draw(draws, "ipd")))
     steps = [
-        step
-        for number, stage in enumerate(recipe.stages)
-        for step in _draw(stage, Draws(positions, ("plan", seed, view, number)), everyone)
+        step for number, stage in enumerate(recipe.stages) for step in _draw(stage, draws.of_part(number), everyone)
     ]
     # A JPEG that nothing follows is the stored one, so that no view is encoded a second time.
     quality, followed = np.full(len(positions), HIGH_QUALITY), ~everyone
@@ -87,6 +89,6 @@ def _draw(stage: Stage, draws: Draws, eligible: NDArray[np.bool_]) -> Iterator[S
     if isinstance(stage, OneOf):
         for number, option in enumerate(stage.one_of):
             chosen = applies & (values["option"] == number)
-            yield from _draw(option, Draws(draws.samples, (*draws.purpose, number)), chosen)
+            yield from _draw(option, draws.of_part(number), chosen)
     else:
-        yield Step(stage.stage, applies, values)
+        yield Step(stage.recorded_as or stage.stage, applies, values)

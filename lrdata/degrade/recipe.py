@@ -4,12 +4,14 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
-from lrdata.align.template import CROP_SIZE
-from lrdata.degrade.distributions import Draws
-from lrdata.degrade.stages import STAGES, Stage, Values
+from lrdata.align.template import CROP_SIZE, EYE_DISTANCE
+from lrdata.degrade.distributions import Distribution, Draws, within
+from lrdata.degrade.stages import STAGES, ShrinkThenAlign, Stage, Values
 from lrdata.errors import unknown
+from lrdata.randomness import Integers
 from lrdata.settings import PIPELINES, Settings, check, find_toml, read_toml
 
 MAX_STAGES = 64
@@ -47,32 +49,57 @@ class OneOf(Stage):
         edges = np.cumsum([option.weight for option in self.one_of])
         return {"option": np.searchsorted(edges[:-1], draws.fractions("option") * edges[-1], side="right")}
 
-    def sizes_after(self, sizes: set[int]) -> set[int]:
-        return {size for option in self.one_of for size in option.sizes_after(sizes)}
+    def sizes_after(self, sizes: set[int], sensor_sizes: set[int]) -> set[int]:
+        return {size for option in self.one_of for size in option.sizes_after(sizes, sensor_sizes)}
+
+
+def _leaves(stages: list[Stage]) -> list[Stage]:
+    return [leaf for stage in stages for leaf in (_leaves(stage.one_of) if isinstance(stage, OneOf) else [stage])]
+
+
+def size_at(ipd: ArrayLike) -> Integers:
+    """The side of a crop whose eyes are `ipd` pixels apart."""
+    return np.rint(np.multiply(ipd, CROP_SIZE / EYE_DISTANCE)).astype(np.int64)
 
 
 class Recipe(Settings):
-    """How views are made from an aligned crop."""
+    """How views are made from an aligned crop. With no stages, there are no views."""
 
-    stages: list[AnyStage] = Field(min_length=1, max_length=MAX_STAGES)
+    #: The distance between the eyes on the sensor, for the stages that depend on it.
+    ipd: Annotated[Distribution, within(1, 35)] | None = None
+    stages: list[AnyStage] = Field(max_length=MAX_STAGES)
 
     @model_validator(mode="after")
     def _stages_fit(self) -> Self:
-        sizes = {CROP_SIZE}
+        if any(stage.needs_ipd for stage in _leaves(self.stages)) != (self.ipd is not None):
+            raise ValueError('ipd, at the top of the file, goes with a sensor stage or unit = "sensor"; give both')
+        if any(isinstance(stage, ShrinkThenAlign) for stage in _leaves(self.stages[1:])):
+            raise ValueError("shrink_then_align works on the photo itself, so it must be the first stage")
+        sizes, sensor_sizes = {CROP_SIZE}, set(size_at(self.ipd.values if self.ipd else []).tolist())
         for stage in self.stages:
             if stage.weight != 1:
                 raise ValueError(f"{stage.stage} is not inside a one_of, so give it a probability, not a weight")
-            sizes = stage.sizes_after(sizes) | (sizes if stage.probability < 1 else set())
+            sizes = stage.sizes_after(sizes, sensor_sizes) | (sizes if stage.probability < 1 else set())
         if sizes != {CROP_SIZE}:
             raise ValueError(f"a view could end at size {min(sizes)}; add a resize to {CROP_SIZE}")
         return self
+
+    @property
+    def stage_names(self) -> set[str]:
+        return {stage.stage for stage in _leaves(self.stages)}
+
+    @property
+    def needs_detector(self) -> bool:
+        return "shrink_then_align" in self.stage_names
 
     def resolved(self) -> dict[str, Any]:
         """Plain data with every default filled in, which loads as the same recipe."""
         return self.model_dump(exclude_none=True)
 
 
-def load_recipe(name: str | Path) -> Recipe:
+def load_recipe(name: str | Path | Recipe) -> Recipe:
     """The recipe in a TOML file, else the shipped one of that name."""
+    if isinstance(name, Recipe):
+        return name
     path = find_toml(name, PIPELINES / "recipes", "recipe")
     return check(Recipe, read_toml(path), path)

@@ -1,7 +1,6 @@
 """The stages of a recipe: what each may be given, and how it draws its plain numbers."""
 
-from abc import abstractmethod
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +12,12 @@ from lrdata.settings import Settings
 
 #: The largest sigma whose noise fits the executor's 16 bits.
 MAX_NOISE = 100
+#: Past this, five moved landmarks need not form a face.
+MAX_SHIFT = 12
 
 #: What a stage drew, under the names of its record. Each array has a row for each sample.
 Values = dict[str, NDArray[Any]]
+Size = Annotated[Distribution, within(2, CROP_SIZE, whole=True)]
 
 
 class Stage(Settings):
@@ -26,31 +28,77 @@ class Stage(Settings):
     #: Its share of a `one_of`.
     weight: float = Field(1.0, gt=0, le=1e9)
 
-    @abstractmethod
-    def draw(self, draws: Draws) -> Values:
-        """The numbers for each sample."""
+    #: The name of its steps, where that is not its own.
+    recorded_as: ClassVar[str | None] = None
+    #: Whether its steps need a seed, for randomness that is too much to record.
+    seeded: ClassVar[bool] = False
 
-    def sizes_after(self, sizes: set[int]) -> set[int]:
+    @property
+    def needs_ipd(self) -> bool:
+        return False
+
+    def draw(self, draws: Draws) -> Values:
+        """The numbers for each sample: by default one from each distribution, in the order of the fields."""
+        values = {name: value.draw(draws, name) for name, value in self if isinstance(value, Distribution)}
+        return {**values, "seed": draws.seeds("seed")} if self.seeded else values
+
+    def sizes_after(self, sizes: set[int], sensor_sizes: set[int]) -> set[int]:
         """The sizes that an image may leave with, given those it may arrive with."""
         return sizes
 
 
-class Misalign(Stage):
-    """Move each coordinate of the five landmarks by `shift` pixels, then align."""
+class InPixels(Stage):
+    """A stage whose lengths are in pixels of the image, or of the sensor, so that they grow as a face shrinks."""
 
-    shift: Annotated[Distribution, within(-12, 12)]
+    unit: Literal["image", "sensor"] = "image"
 
-    def draw(self, draws: Draws) -> Values:
-        shifts = np.stack([self.shift.draw(draws, f"shift{i}") for i in range(TEMPLATE.size)], axis=1)
-        return {"matrix": fit_similarity(TEMPLATE + shifts.reshape(-1, 5, 2)).reshape(-1, 6).round(DECIMALS)}
+    @property
+    def needs_ipd(self) -> bool:
+        return self.unit == "sensor"
 
-    def sizes_after(self, sizes: set[int]) -> set[int]:
-        if sizes != {CROP_SIZE}:
-            raise ValueError(f"{self.stage} needs the image at size {CROP_SIZE}; resize it back first")
+    def in_pixels(self, lengths: NDArray[Any], draws: Draws) -> NDArray[Any]:
+        return (lengths * CROP_SIZE / draws.sensor_sizes).round(DECIMALS) if self.needs_ipd else lengths
+
+    def sizes_after(self, sizes: set[int], sensor_sizes: set[int]) -> set[int]:
+        if sizes != {CROP_SIZE} and (self.needs_ipd or isinstance(self, Misalign)):
+            raise ValueError(f"{self.stage} needs the image at size {CROP_SIZE} here; resize it back first")
         return sizes
 
 
-class GaussianBlur(Stage):
+class Misalign(InPixels):
+    """Move each coordinate of the five landmarks by `shift` pixels, then align."""
+
+    shift: Annotated[Distribution, within(-MAX_SHIFT, MAX_SHIFT)]
+
+    def draw(self, draws: Draws) -> Values:
+        shifts = [self.in_pixels(self.shift.draw(draws, f"shift{i}"), draws) for i in range(TEMPLATE.size)]
+        return {"matrix": _misalignments(shifts)}
+
+
+def _misalignments(shifts: list[NDArray[Any]]) -> NDArray[np.float64]:
+    moved = TEMPLATE + np.stack(shifts, axis=1).clip(-MAX_SHIFT, MAX_SHIFT).reshape(-1, 5, 2)
+    return fit_similarity(moved).reshape(-1, 6).round(DECIMALS)
+
+
+class ShrinkThenAlign(Stage):
+    """Shrink the photo, enlarge it, and only then find the landmarks and align.
+
+    Where the detector loses the face, the known landmarks stand in, each moved by up to half a small pixel.
+    """
+
+    size: Size
+    #: Whether `size` is that of the face's crop, or of the whole photo's longer side.
+    of: Literal["face", "photo"] = "face"
+
+    def draw(self, draws: Draws) -> Values:
+        size = self.size.draw(draws, "size")
+        shifts = [(draws.fractions(f"shift{i}") - 0.5) * CROP_SIZE / size for i in range(TEMPLATE.size)]
+        # The detector's findings replace the last two.
+        whole_photo, detected = np.full(len(size), self.of == "photo"), np.zeros(len(size), bool)
+        return {"size": size, "whole_photo": whole_photo, "detected": detected, "matrix": _misalignments(shifts)}
+
+
+class GaussianBlur(InPixels):
     """A `size` x `size` Gaussian. `sigma` serves both axes unless `sigma_y` is given."""
 
     sigma: Annotated[Distribution, within(0.01, 100)]
@@ -65,42 +113,99 @@ class GaussianBlur(Stage):
         return size
 
     def draw(self, draws: Draws) -> Values:
-        x = self.sigma.draw(draws, "sigma")
-        y = self.sigma_y.draw(draws, "sigma_y") if self.sigma_y else x
+        x = self.in_pixels(self.sigma.draw(draws, "sigma"), draws)
+        y = self.in_pixels(self.sigma_y.draw(draws, "sigma_y"), draws) if self.sigma_y else x
         return {"size": np.full(len(x), self.size), "sigma": np.stack([x, y], axis=1)}
 
 
-class MotionBlur(Stage):
-    """A line of `length` pixels at `angle` degrees, anticlockwise from the horizontal."""
+class MotionBlur(InPixels):
+    """A line of `length` pixels, rounded, at `angle` degrees, anticlockwise from the horizontal."""
 
-    length: Annotated[Distribution, within(1, CROP_SIZE, whole=True)]
+    length: Annotated[Distribution, within(0, CROP_SIZE)]
     angle: Annotated[Distribution, within(-360, 360)]
 
     def draw(self, draws: Draws) -> Values:
-        return {"length": self.length.draw(draws, "length"), "angle": self.angle.draw(draws, "angle")}
+        length = np.rint(self.in_pixels(self.length.draw(draws, "length"), draws)).clip(1, CROP_SIZE)
+        return {"length": length.astype(np.int64), "angle": self.angle.draw(draws, "angle")}
 
 
 class Resize(Stage):
     """Bicubic resampling to `size` x `size`: OpenCV's, or with `antialias` Pillow's."""
 
-    size: Annotated[Distribution, within(2, CROP_SIZE, whole=True)]
+    size: Size
     antialias: bool = False
 
     def draw(self, draws: Draws) -> Values:
         size = self.size.draw(draws, "size")
         return {"size": size, "antialias": np.ones(len(size), bool)} if self.antialias else {"size": size}
 
-    def sizes_after(self, sizes: set[int]) -> set[int]:
+    def sizes_after(self, sizes: set[int], sensor_sizes: set[int]) -> set[int]:
         return {int(size) for size in self.size.values}
+
+
+class Sensor(Stage):
+    """Sample the image at the size that the recipe's `ipd` gives it, antialiased."""
+
+    recorded_as = "resize"
+
+    @property
+    def needs_ipd(self) -> bool:
+        return True
+
+    def draw(self, draws: Draws) -> Values:
+        return {"size": draws.sensor_sizes, "antialias": np.ones(len(draws.samples), bool)}
+
+    def sizes_after(self, sizes: set[int], sensor_sizes: set[int]) -> set[int]:
+        return sensor_sizes
+
+
+class Crop(Stage):
+    """Keep the middle `size` x `size` pixels."""
+
+    size: Size
+
+    def sizes_after(self, sizes: set[int], sensor_sizes: set[int]) -> set[int]:
+        if max(self.size.values) > min(sizes):
+            raise ValueError(f"a crop of {max(self.size.values)} does not fit an image of size {min(sizes)}")
+        return {int(size) for size in self.size.values}
+
+
+class Rotate(Stage):
+    """Turn about the centre by `angle` degrees, anticlockwise, replicating the border."""
+
+    angle: Annotated[Distribution, within(-180, 180)]
 
 
 class Noise(Stage):
     """White Gaussian noise on the 0-255 scale, independent for each pixel and channel, then clipping."""
 
+    seeded = True
     sigma: Annotated[Distribution, within(0, MAX_NOISE)]
 
-    def draw(self, draws: Draws) -> Values:
-        return {"sigma": self.sigma.draw(draws, "sigma"), "seed": draws.seeds("seed")}
+
+class SensorNoise(Stage):
+    """Shot and read noise in linear light. White collects `electrons`; `read` is a standard deviation in electrons."""
+
+    seeded = True
+    electrons: Annotated[Distribution, within(1, 1e9)]
+    read: Annotated[Distribution, within(0, 1e3)]
+
+
+class Exposure(Stage):
+    """Multiply the light by two to the power of `stops`, then clip."""
+
+    stops: Annotated[Distribution, within(-10, 10)]
+
+
+class ColourShift(Stage):
+    """Multiply the values of the red and blue channels, then clip."""
+
+    red: Annotated[Distribution, within(0, 4)]
+    blue: Annotated[Distribution, within(0, 4)]
+
+
+class Greyscale(Stage):
+    """Put the BT.601 luma in all three channels."""
 
 
 class Jpeg(Stage):
@@ -108,15 +213,28 @@ class Jpeg(Stage):
 
     quality: Annotated[Distribution, within(1, 100, whole=True)]
 
-    def draw(self, draws: Draws) -> Values:
-        return {"quality": self.quality.draw(draws, "quality")}
+
+class VideoCodec(Stage):
+    """A real 4:2:0 key frame at the quantiser `qp`; higher is worse."""
+
+    qp: Annotated[Distribution, within(1, 51, whole=True)]
 
 
 STAGES: dict[str, type[Stage]] = {
     "misalign": Misalign,
+    "shrink_then_align": ShrinkThenAlign,
     "gaussian_blur": GaussianBlur,
     "motion_blur": MotionBlur,
     "resize": Resize,
+    "sensor": Sensor,
+    "crop": Crop,
+    "rotate": Rotate,
     "noise": Noise,
+    "sensor_noise": SensorNoise,
+    "exposure": Exposure,
+    "colour_shift": ColourShift,
+    "greyscale": Greyscale,
     "jpeg": Jpeg,
+    "h264": VideoCodec,
+    "h265": VideoCodec,
 }

@@ -15,7 +15,6 @@ from lrdata.jit import inlined, kernel
 
 #: Positions are fixed point.
 PIXEL: Final = 1 << 16
-LAST: Final = (SIDE - 1) * PIXEL
 
 
 @kernel
@@ -32,28 +31,28 @@ def _mix(first: Words, second: Words, share: Words) -> Words:
 
 
 @kernel
-def warp(source: Planes, matrix: NDArray[np.float64], out: Planes) -> None:
-    """Sample `source` under the 2x3 matrix that carries it to `out`, replicating its border."""
+def warp(source: Planes, size: int, matrix: NDArray[np.float64], out: Planes) -> None:
+    """Sample `size` pixels square of `source` under the 2x3 matrix that carries it to `out`, replicating its border."""
     a, b, tx, c, d, ty = matrix[0], matrix[1], matrix[2], matrix[3], matrix[4], matrix[5]
     gain = PIXEL / (a * d - b * c)
     a, b, c, d = d * gain, -b * gain, -c * gain, a * gain
     tx, ty = -a * tx - b * ty, -c * tx - d * ty
-    dx, dy = round(a), round(c)
-    for row in range(SIDE):
+    dx, dy, last = round(a), round(c), (size - 1) * PIXEL
+    for row in range(size):
         # The slopes are rounded, so anchor the row at its middle.
-        x = round(b * row + tx + (a - dx) * SIDE / 2)
-        y = round(d * row + ty + (c - dy) * SIDE / 2)
+        x = round(b * row + tx + (a - dx) * size / 2)
+        y = round(d * row + ty + (c - dy) * size / 2)
         column = 0
-        while column < SIDE:
-            inner_x, inner_y = min(max(x, 0), LAST), min(max(y, 0), LAST)
+        while column < size:
+            inner_x, inner_y = min(max(x, 0), last), min(max(y, 0), last)
             left, x_part, top, y_part = inner_x // PIXEL, inner_x % PIXEL, inner_y // PIXEL, inner_y % PIXEL
             y_slope, below, above = dy, y_part, PIXEL - 1 - y_part
             if y < 0:
                 y_slope, below, above = 0, WORDS * PIXEL, -y
-            elif y >= LAST:
-                y_slope, below, above = 0, y - LAST, WORDS * PIXEL
+            elif y >= last:
+                y_slope, below, above = 0, y - last, WORDS * PIXEL
             run = min(_steps_within(x_part, PIXEL - 1 - x_part, dx - PIXEL), _steps_within(below, above, dy))
-            run = min(run, WORDS, 1 if x < 0 else max(SIDE - 1 - left, 1))
+            run = min(run, WORDS, 1 if x < 0 else max(size - 1 - left, 1))
             # Each store is a whole vector. What overshoots the run is overwritten, or falls between the planes.
             across, down = ramp() * dx + x_part, ramp() * y_slope + y_part
             half = shift_down(across, 4) & 1  # On average, what the mixes lose by rounding down.
@@ -63,3 +62,19 @@ def warp(source: Planes, matrix: NDArray[np.float64], out: Planes) -> None:
                 lower = _mix(load(source, at + SIDE), load(source, at + SIDE + 1), across)
                 store(out, start + row * SIDE + column, _mix(upper, lower, down) + half)
             column, x, y = column + run, x + run * dx, y + run * dy
+
+
+@kernel
+def rotation(size: int, angle: float) -> NDArray[np.float64]:
+    """The matrix that turns an image anticlockwise about its centre."""
+    cos, sin, centre = np.cos(np.radians(angle)), np.sin(np.radians(angle)), (size - 1) / 2
+    return np.array([cos, sin, (1 - cos - sin) * centre, -sin, cos, (1 - cos + sin) * centre])
+
+
+@kernel
+def crop(source: Planes, size: int, new_size: int, out: Planes) -> None:
+    """Copy the middle of `source` to the top-left of `out`."""
+    corner = (size - new_size) // 2 * (SIDE + 1)
+    for start in range(0, 3 * PLANE, PLANE):
+        for at in range(start, start + new_size * SIDE, WORDS):
+            store(out, at, load(source, at + corner))

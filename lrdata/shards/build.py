@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -14,115 +15,93 @@ import simplejpeg
 from pydantic import Field
 
 from lrdata import __version__
+from lrdata.align.faces import FaceOptions, Faces
 from lrdata.degrade.recipe import Recipe, load_recipe
+from lrdata.degrade.video_codecs import CODECS
 from lrdata.errors import InputError, RunError
-from lrdata.files import exclusive
+from lrdata.ffmpeg_process import ffmpeg_version
+from lrdata.files import exclusive, existing_parent
 from lrdata.progress import SILENT, Reporter, duration
 from lrdata.randomness import shuffled
-from lrdata.settings import Settings, check
+from lrdata.settings import check
+from lrdata.shards import manifest as stored
 from lrdata.shards.folder import ShardFolder
-from lrdata.shards.manifest import (
-    CLASS_NAMES,
-    FORMAT_VERSION,
-    MANIFEST,
-    Manifest,
-    ShardSettings,
-    Skipped,
-    SourceRecord,
-    extensions,
-    read_manifest,
-)
+from lrdata.shards.manifest import Manifest, ShardSettings, Skipped
 from lrdata.shards.samples import SampleMaker
 from lrdata.shards.tar import TarWriter
 from lrdata.shards.writer import ShardJob
 from lrdata.sources.base import Source
-from lrdata.sources.find import open_source
-from lrdata.workers import available_cores, run_tasks
+from lrdata.sources.naming import as_text
+from lrdata.workers import available_cores, run_tasks, single_threaded_opencv
 
 TRIAL_IMAGES = 48
 
 
-class _Options(Settings):
-    views: int = Field(ge=1, le=64)
-    seed: int = Field(ge=0, lt=2**63)
-    workers: int | None = Field(ge=1)
-    shard_size: int | None = Field(ge=1)
-    limit: int | None = Field(ge=1)
+class ShardOptions(FaceOptions):
+    """The options of `lrdata degrade`, under their Python names."""
+
+    views: int = Field(1, ge=1, le=64)
+    seed: int = Field(0, ge=0, lt=2**63)
+    shard_size: int | None = Field(None, ge=1)
+    #: The share of the images that may be skipped, where the source's own is too strict.
+    max_skipped: float | None = Field(None, ge=0, le=1)
+    overwrite: bool = False
 
 
+@single_threaded_opencv()
 def make_shards(
     src: str | Path | Source,
     out: str | Path = "shards",
     *,
     recipe: str | Path | Recipe = "agd",
-    views: int = 1,
-    seed: int = 0,
-    workers: int | None = None,
-    shard_size: int | None = None,
-    limit: int | None = None,
-    overwrite: bool = False,
     reporter: Reporter = SILENT,
+    **options: Any,
 ) -> Manifest:
     """Degrade `src` into globally shuffled shards in `out`, or finish the set that is there.
 
-    The arguments are the options of `lrdata degrade`. The bytes do not depend on `workers`.
+    `options` are those of `ShardOptions`. The bytes do not depend on `workers`.
     """
-    start = time.monotonic()
-    check(
-        _Options,
-        {"views": views, "seed": seed, "workers": workers, "shard_size": shard_size, "limit": limit},
-        "options",
+    start, chosen, recipe, out = (
+        time.monotonic(),
+        check(ShardOptions, options, "options"),
+        load_recipe(recipe),
+        Path(out),
     )
-    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-    source = src if isinstance(src, Source) else open_source(src)
-    positions = np.arange(len(source))[:limit]
-    if not len(positions):
-        raise InputError(f"{source.path} holds no images")
-    people = np.unique(source.labels[positions])
-    shard_count = math.ceil(len(positions) / (shard_size or default_shard_size(len(positions))))
-    membership = np.array_split(shuffled(positions, "shards", seed), shard_count)
-    maker = SampleMaker(source, np.searchsorted(people, source.labels), recipe, seed, views)
-    job = ShardJob(maker, membership, Path(out))
-    settings = ShardSettings(
-        format_version=FORMAT_VERSION,
-        source=SourceRecord(kind=source.kind, name=_display_name(source), fingerprint=source.fingerprint),
-        recipe=recipe.resolved(),
-        seed=seed,
-        views=views,
-        selected=len(positions),
-        shard_count=shard_count,
-        versions={
-            "lrdata": __version__,
-            **{library.__name__: library.__version__ for library in (cv2, PIL, simplejpeg)},
-        },
-    )
-    sample_bytes = _trial(job, settings.selected)
+    faces = Faces(src, chosen, recipe.needs_detector, existing_parent(out), reporter)
+    source, total = faces.source, len(faces.positions)
+    if out.exists() and source.kind == "shards" and out.samefile(source.path):
+        raise InputError(f"{out} is the source; choose another --out")
+    shard_count = math.ceil(total / (chosen.shard_size or default_shard_size(total)))
+    membership = np.array_split(shuffled(faces.positions, "shards", chosen.seed), shard_count)
+    job = ShardJob(SampleMaker(faces, recipe, chosen.seed, chosen.views if recipe.stages else 0), membership, out)
+    most_skipped = source.most_skipped(total) if chosen.max_skipped is None else int(chosen.max_skipped * total)
+    settings, sample_bytes = _settings(job), _trial(job, most_skipped)
 
-    with exclusive(job.out):
-        folder = ShardFolder(job.out, settings, overwrite)
+    with exclusive(out):
+        folder = ShardFolder(out, settings, chosen.overwrite)
         missing = [number for number in range(shard_count) if number not in folder.finished]
-        if not missing and all((job.out / name).exists() for name in (MANIFEST, CLASS_NAMES)):
-            reporter.say(f"{job.out} already holds this set.")
-            return read_manifest(job.out)
+        if not missing and all((out / name).exists() for name in (stored.MANIFEST, stored.CLASS_NAMES)):
+            reporter.say(f"{out} already holds this set.")
+            return stored.read_manifest(out)
         remaining = sum(len(membership[number]) for number in missing)
         if remaining * sample_bytes > folder.free_bytes():
             needed, free = remaining * sample_bytes / 1e9, folder.free_bytes() / 1e9
-            raise RunError(f"the shards need about {needed:.2f} GB, and {job.out} has {free:.2f} GB free")
-        reporter.say(f"{source.path}: {len(positions):,} faces of {len(people):,} people")
+            raise RunError(f"the shards need about {needed:.2f} GB, and {out} has {free:.2f} GB free")
+        reporter.say(f"{source.path}: {total:,} faces of {len(faces.people):,} people")
         folder.begin()
         try:
-            _write(job, folder, missing, workers or available_cores(), reporter)
+            _write(job, folder, missing, chosen.workers or available_cores(), most_skipped, reporter)
         finally:
             folder.remove_partial_files()
         shards = [folder.finished[number] for number in range(shard_count)]
         manifest = Manifest(
             **dict(settings),
             samples=sum(shard.samples for shard in shards),
-            classes=len(people),
+            classes=len(faces.people),
             shards=shards,
             left_out=[Skipped(source=name, cause=cause) for name, cause in source.left_out],
         )
-        folder.finish(manifest, [source.identities[person] for person in people.tolist()])
+        folder.finish(manifest, [source.identities[person] for person in faces.people.tolist()])
     seconds = time.monotonic() - start
     reporter.say(f"Degraded {remaining:,} images in {duration(seconds)}, {remaining / seconds:,.0f} a second.")
     return manifest
@@ -133,34 +112,47 @@ def default_shard_size(images: int) -> int:
     return min(max(math.ceil(images / 128), 500), 10_000)
 
 
-def most_unreadable(images: int) -> int:
-    """How many images may be skipped: 1%, or in a small set up to ten and a quarter."""
-    return max(images // 100, min(10, images // 4))
-
-
-def _display_name(source: Source) -> str:
-    """Not the whole path, which would tell whoever gets the shards about the machine that made them."""
+def _settings(job: ShardJob) -> ShardSettings:
+    maker, source = job.maker, job.maker.faces.source
+    # Not the whole path, which would tell whoever gets the shards about the machine that made them.
     name = f"{source.path.parent.name}/{source.path.name}" if source.path.is_file() else source.path.name
-    return name.encode(errors="backslashreplace").decode()
+    versions = {"lrdata": __version__, **{library.__name__: library.__version__ for library in (cv2, PIL, simplejpeg)}}
+    if maker.recipe.stage_names & CODECS.keys():
+        versions["ffmpeg"] = ffmpeg_version()
+    return ShardSettings(
+        format_version=stored.FORMAT_VERSION,
+        source=stored.SourceRecord(kind=source.kind, name=as_text(name), fingerprint=source.fingerprint),
+        preparation=maker.faces.preparation,
+        recipe=maker.recipe.resolved(),
+        seed=maker.seed,
+        views=maker.views,
+        selected=len(maker.faces.positions),
+        shard_count=len(job.membership),
+        versions=versions,
+    )
 
 
-def _trial(job: ShardJob, selected: int) -> float:
+def _trial(job: ShardJob, most_skipped: int) -> float:
     """Make a few samples, and give their mean size in a shard.
 
     That refuses a wholly wrong source before anything is replaced, and compiles the kernels once, before the fork.
     """
     positions = np.concatenate(job.membership[:TRIAL_IMAGES])[:TRIAL_IMAGES]
-    tar, skipped = TarWriter(io.BytesIO(), extensions(job.maker.views)), []
+    tar, skipped = TarWriter(io.BytesIO(), stored.extensions(job.maker.views)), []
     for batch in job.maker.batches(positions):
         tar.add(batch.keys, batch.members)
         skipped += batch.skipped
-    if len(skipped) > min(tar.samples, most_unreadable(selected)):
+    # A share this far over the limit is no accident of sampling.
+    hopeless = len(skipped) / len(positions) > 0.3 + most_skipped / len(job.maker.faces.positions)
+    if hopeless or len(skipped) > most_skipped or not tar.samples:
         raise _too_many_unreadable(skipped, f"the {len(positions)} images tried")
-    return (tar.size + len(tar.index())) / tar.samples
+    return (tar.size + len(tar.index())) / len(positions)
 
 
-def _write(job: ShardJob, folder: ShardFolder, missing: Sequence[int], workers: int, reporter: Reporter) -> None:
-    total = sum(map(len, job.membership))
+def _write(
+    job: ShardJob, folder: ShardFolder, missing: Sequence[int], workers: int, most_skipped: int, reporter: Reporter
+) -> None:
+    total = len(job.maker.faces.positions)
     done = total - sum(len(job.membership[number]) for number in missing)
     skipped = [image for shard in folder.finished.values() for image in shard.skipped]
     with (
@@ -169,11 +161,11 @@ def _write(job: ShardJob, folder: ShardFolder, missing: Sequence[int], workers: 
     ):
         for number, shard in results:
             skipped += shard.skipped
-            if len(skipped) > most_unreadable(total):
+            if len(skipped) > most_skipped:
                 raise _too_many_unreadable(skipped, f"{total:,} images")
             folder.add(number, shard)
 
 
 def _too_many_unreadable(skipped: list[Skipped], among: str) -> InputError:
     examples = "".join(f"\n  {image.source} {image.cause}" for image in skipped[:5])
-    return InputError(f"{len(skipped):,} of {among} cannot be used, which is too many to skip:{examples}")
+    return InputError(f"{len(skipped):,} of {among} cannot be used, too many to skip without --max-skipped:{examples}")

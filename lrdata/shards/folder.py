@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 import orjson
 
@@ -92,8 +93,9 @@ class ShardFolder:
             receipts = {number: read_record(file, Shard) for number, file in files.items() if file.exists()}
         self.finished = {number: shard for number, shard in receipts.items() if shard.is_in(self.path)}
         # A source may be moved or renamed, and a whole set has no need of the releases that made it.
-        free = {"source": {"name"}, "versions": len(self.finished) == stored.shard_count}
-        exclude = {key: value for key, value in free.items() if value}
+        exclude: dict[str, Any] = {"source": {"name"}}
+        if len(self.finished) == stored.shard_count:
+            exclude["versions"] = True
         changes = differences(stored.model_dump(exclude=exclude), self._settings.model_dump(exclude=exclude))
         if changes:
             raise InputError(

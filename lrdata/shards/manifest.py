@@ -11,10 +11,14 @@ from lrdata.files import write_bytes
 from lrdata.settings import check
 
 FORMAT_VERSION: Final = 1
+#: The size of a tar header, and the unit in which members are stored.
+BLOCK: Final = 512
+KEY_DIGITS: Final = 9
 MANIFEST: Final = "manifest.json"
 CLASS_NAMES: Final = "classes.json"
 #: Holds the settings and the receipts while a set is being written.
 WORK_FOLDER: Final = ".unfinished"
+RESTORE: Final = "run the same `lrdata degrade` again to restore it"
 
 
 class Record(BaseModel):
@@ -58,6 +62,8 @@ class ShardSettings(Record):
 
     format_version: int
     source: SourceRecord
+    #: How the faces were chosen and aligned. Files appear as their checksums.
+    preparation: dict[str, Any]
     recipe: dict[str, Any]
     seed: int
     views: int = Field(ge=0)
@@ -117,3 +123,19 @@ def read_manifest(folder: Path) -> Manifest:
     if (folder / WORK_FOLDER).exists():
         raise InputError(f"the shards in {folder} are unfinished; run the same `lrdata degrade` again to finish them")
     raise InputError(f"there are no shards in {folder.absolute()}; make them with `lrdata degrade --out {folder}`")
+
+
+def read_class_names(folder: Path, manifest: Manifest) -> list[str]:
+    """The source's name for each class."""
+    try:
+        names = orjson.loads((folder / CLASS_NAMES).read_bytes())
+        if not isinstance(names, list) or [type(name) for name in names] != [str] * manifest.classes:
+            raise ValueError
+    except (ValueError, FileNotFoundError):
+        raise InputError(f"{folder / CLASS_NAMES} is damaged or missing; delete it, and {RESTORE}") from None
+    return names
+
+
+def require_whole(folder: Path, shard: Shard) -> None:
+    if not shard.is_in(folder):
+        raise InputError(f"{folder / shard.file} is cut short, or it or its index is missing; {RESTORE}")

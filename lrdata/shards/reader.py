@@ -7,7 +7,7 @@ import numpy as np
 from lrdata.errors import InputError
 from lrdata.files import OpenFiles
 from lrdata.randomness import Integers
-from lrdata.shards.manifest import Shard, extensions, read_manifest
+from lrdata.shards.manifest import BLOCK, KEY_DIGITS, RESTORE, Shard, extensions, read_manifest, require_whole
 
 
 class ShardReader:
@@ -31,15 +31,27 @@ class ShardReader:
         offset, size = self._ranges[sample, self._columns[extension]].tolist()
         return self._files.read(self.path_of(sample), offset, size)
 
+    def key(self, sample: int) -> int:
+        """The sample's key, which is its position in the source."""
+        return int(self._files.read(self.path_of(sample), int(self._ranges[sample, 0, 0]) - BLOCK, KEY_DIGITS))
+
+    def labels(self) -> Integers:
+        """Every sample's class."""
+        try:
+            labels = np.array([int(self.read(sample, "cls")) for sample in range(len(self))], np.int64)
+            if ((labels < 0) | (labels >= self.manifest.classes)).any():
+                raise ValueError
+        except (ValueError, OverflowError):
+            raise InputError(f"the shards in {self.folder} are damaged; `lrdata verify` says which") from None
+        return labels
+
     def path_of(self, sample: int) -> str:
         """The shard that holds a sample."""
         return self._paths[int(self._shard_of[sample])]
 
     def _read_index(self, shard: Shard) -> Integers:
         """The offset and size of each member of each sample."""
-        advice = "run the same `lrdata degrade` again to restore it"
-        if not shard.is_in(self.folder):
-            raise InputError(f"{self.folder / shard.file} is cut short, or it or its index is missing; {advice}")
+        require_whole(self.folder, shard)
         path = (self.folder / shard.file).with_suffix(".idx")
         fields = path.read_bytes().split()[2:]
         try:
@@ -49,5 +61,5 @@ class ShardReader:
             if (ranges < 0).any() or (ranges.sum(axis=1) > shard.bytes).any():
                 raise ValueError
         except (ValueError, OverflowError):
-            raise InputError(f"{path} is damaged; delete it, and {advice}") from None
+            raise InputError(f"{path} is damaged; delete it, and {RESTORE}") from None
         return ranges.reshape(shard.samples, len(self._columns), 2)

@@ -3,7 +3,7 @@
 import tarfile
 from collections.abc import Sequence
 from itertools import chain
-from typing import BinaryIO, Final
+from typing import BinaryIO
 
 import numpy as np
 import xxhash
@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from lrdata.jit import kernel
 from lrdata.randomness import Integers
+from lrdata.shards.manifest import BLOCK, KEY_DIGITS
 
 Bytes = NDArray[np.uint8]
 
-BLOCK: Final = 512
-KEY_DIGITS: Final = 9
 SIZE_FIELD, CHECKSUM_FIELD = 124, 148
 
 

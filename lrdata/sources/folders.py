@@ -1,67 +1,68 @@
-"""Identity folders: `ROOT/PERSON/IMAGE`."""
+"""Identity folders: `ROOT/PERSON/IMAGE`, or `ROOT/PERSON/VIDEO`."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import xxhash
 
 from lrdata.errors import InputError, UnreadableImageError
+from lrdata.ffmpeg_process import ffmpeg_version
 from lrdata.images import MAX_IMAGE_BYTES
-from lrdata.sources.base import Source
+from lrdata.sources.base import Reading
+from lrdata.sources.naming import IMAGE_SUFFIXES, VIDEO_SUFFIXES, NamedImages, as_text, is_junk
+from lrdata.sources.spool import Spool
+from lrdata.workers import in_threads
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".pgm", ".ppm", ".gif")
-SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
-_DIGITS = re.compile(r"([0-9]+)")
 
-
-class IdentityFolders(Source):
-    """People and their images in natural order, so folders named 0, 1, ... 10 keep their numbers as classes."""
+class IdentityFolders(NamedImages):
+    """A video's frames are named `VIDEO#0`, `VIDEO#1`, and so on."""
 
     kind = "folders"
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._prefix = f"{path}/"
-        stamps = {name: _stamp(entry) for name, entry in walk_images(path)}
-        by_folder: dict[str, list[str]] = {}
-        for name in stamps:
-            by_folder.setdefault(name.rpartition("/")[0], []).append(name)
-        folders = _identity_folders(by_folder, path)
-        self._names = [name for folder in folders for name in sorted(by_folder[folder], key=natural)]
-        self.identities = [as_text(folder.rpartition("/")[2]) for folder in folders]
-        self.labels = np.repeat(np.arange(len(folders)), [len(by_folder[folder]) for folder in folders])
-        self.left_out = [(as_text(name), "is in no person's folder") for name in sorted(stamps.keys() - self._names)]
+    def __init__(self, path: Path, reading: Reading = Reading()) -> None:
+        self.path, self._prefix = path, f"{path}/"
+        stamps = {name: stamp(entry) for name, entry in walk_images(path, IMAGE_SUFFIXES + VIDEO_SUFFIXES)}
         digest = xxhash.xxh3_128()
-        for name in self._names:
+        for name in sorted(stamps):
             digest.update(os.fsencode(f"{name}\0{stamps[name]}\0"))
+        videos = sorted(name for name in stamps if name.lower().endswith(VIDEO_SUFFIXES) and "/" in name)
+        self._frames: dict[str, tuple[int, int]] = {}
+        if videos:
+            self._spool_videos(videos, reading)
+            digest.update(f"{reading.fps} {ffmpeg_version()}".encode())
         self.fingerprint = digest.hexdigest()
-
-    def name(self, position: int) -> str:
-        return as_text(self._names[position])
+        self._arrange([*(stamps.keys() - videos), *self._frames])
 
     def read(self, position: int) -> bytes:
-        return read_image_file(self._prefix + self._names[position])
+        name = self._names[position]
+        return self._spool.read(*self._frames[name]) if name in self._frames else read_image_file(self._prefix + name)
+
+    def _spool_videos(self, videos: list[str], reading: Reading) -> None:
+        from lrdata.sources.video import sample_frames
+
+        def spool(video: str) -> str | None:
+            try:
+                for number, frame in enumerate(sample_frames(self.path / video, reading.fps, reading.scratch)):
+                    self._frames[f"{video}#{number}"] = self._spool.add(frame), len(frame)
+            except UnreadableImageError as error:
+                return str(error)
+            return None
+
+        self._spool, faults = Spool(reading.scratch), []
+        with reading.reporter.task("Reading", len(videos), unit="videos") as update:
+            for done, fault in enumerate(in_threads(spool, videos, reading.workers)):
+                faults += [(as_text(videos[done]), fault)] if fault else []
+                update(done + 1)
+        if len(faults) > self.most_skipped(len(videos)):
+            raise InputError(f"{len(faults):,} of {len(videos):,} videos cannot be read: {' '.join(faults[0])}")
+        self.left_out = faults
+        self.skippable = 0.9  # It is normal for frames to show no face.
 
 
-def natural(name: str) -> tuple[list[str | int], str]:
-    """A sort key under which 2 comes before 10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(_DIGITS.split(name))], name
-
-
-def as_text(name: str) -> str:
-    """A file name that JSON can hold, whatever bytes it has."""
-    return os.fsencode(name).decode(errors="backslashreplace")
-
-
-def is_junk(name: str) -> bool:
-    """Whether a file or folder is an operating system's, not the dataset's."""
-    return name.startswith(".") or name in SYSTEM_FOLDERS
-
-
-def walk_images(root: Path, prefix: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def walk_images(
+    root: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES, prefix: str = "", above: tuple[int, ...] = ()
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Each image file under `root` with its relative name, in no order. Links are followed, but not in circles."""
     inode = root.stat().st_ino
     if inode in above:
@@ -71,8 +72,8 @@ def walk_images(root: Path, prefix: str = "", above: tuple[int, ...] = ()) -> It
             if is_junk(entry.name):
                 continue
             if entry.is_dir():
-                yield from walk_images(Path(entry), f"{prefix}{entry.name}/", (*above, inode))
-            elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+                yield from walk_images(Path(entry), suffixes, f"{prefix}{entry.name}/", (*above, inode))
+            elif entry.name.lower().endswith(suffixes):
                 yield prefix + entry.name, entry
 
 
@@ -93,22 +94,7 @@ def read_image_file(path: str) -> bytes:
         os.close(descriptor)
 
 
-def _stamp(entry: os.DirEntry[str]) -> str:
-    status = entry.stat(follow_symlinks=entry.is_file())
+def stamp(file: os.DirEntry[str] | Path) -> str:
+    """What changes when a file does."""
+    status = file.stat(follow_symlinks=file.is_file())
     return f"{status.st_size}@{status.st_mtime_ns}"
-
-
-def _identity_folders(by_folder: dict[str, list[str]], root: Path) -> list[str]:
-    """The folders that stand for people: all of one parent, which may be wrapped in other folders."""
-    folders = sorted(filter(None, by_folder), key=natural)
-    if not folders:
-        problem = "its images are not in a folder for each person" if by_folder else "it holds no images or .rec file"
-        raise InputError(f"{root} is not a dataset: {problem}")
-    parent = folders[0].rpartition("/")[0]
-    for folder in folders:
-        if folder.rpartition("/")[0] != parent:
-            raise InputError(
-                f"cannot tell which folders of {root} are people: there are images in {folders[0]}/ and in {folder}/. "
-                "Give the folder that holds one folder of images for each person"
-            )
-    return folders

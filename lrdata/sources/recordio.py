@@ -50,6 +50,8 @@ class RecordIO(Source):
             wrong = np.flatnonzero(~np.isfinite(labels) | (labels != np.floor(labels)) | (labels < 0))
         if len(wrong):
             raise InputError(f"{path}: record {self._keys[wrong[0]]} has the label {labels[wrong[0]]}, not a class")
+        if not len(labels):
+            raise InputError(f"{path} holds no images")
         classes, self.labels = np.unique(labels, return_inverse=True)
         self.identities = [str(int(label)) for label in classes]
         digest.update(self._keys.data)

@@ -27,7 +27,7 @@ def toy_pairs(low_resolution: bool) -> Pairs:
     if low_resolution:
         plans = draw_plans(Recipe.model_validate({"stages": CAMERA}), 0, range(len(pictures)))
         pictures = Executor().make_views(np.stack([decode(picture) for picture in pictures]), plans)
-    images = []
+    images: list[bytes] = []
     for number, probe in enumerate(pictures):
         person, shot = divmod(number, PROBES_EACH)
         images += gallery[person], probe, gallery[(person + shot + 1) % PEOPLE], probe

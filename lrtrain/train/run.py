@@ -37,7 +37,8 @@ def run(config: RunConfig, reporter: Reporter = SILENT) -> Path:
     if workers is None:
         workers = min(available_cores() - 1, 8) if device.type == "cuda" else 0
 
-    teacher, teacher_phase, taught_by = None, None, None
+    teacher, teacher_phase = None, None
+    taught_by: dict[str, Any] | None = None
     if config.loss.needs_teacher and config.teacher.weights:
         teacher = load_model(config.teacher.weights, device.type)
         taught_by = {"weights": {"sha256": sha256(model_file(config.teacher.weights))}}
@@ -106,6 +107,8 @@ def _student_phase(config: RunConfig, reader: ShardReader, taught_by: dict[str, 
 def _order(reader: ShardReader, schedule: Schedule, hr_share: float, seed: int, key: str) -> Order:
     if schedule.batch_size > len(reader):
         raise InputError(f"{key}.batch_size is {schedule.batch_size}, but {reader.folder} holds {len(reader)} samples")
+    if hr_share < 1 and not reader.manifest.views:
+        raise InputError(f"{reader.folder} holds no degraded views; set data.hr_share=1, or use another recipe")
     return Order(len(reader), reader.manifest.views, schedule.batch_size, hr_share, seed)
 
 

@@ -1,0 +1,127 @@
+"""A source as aligned faces: which of them are wanted, and how each becomes a crop."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import xxhash
+from pydantic import Field
+
+from lrdata.align.detectors import Detector, Points
+from lrdata.align.landmarks import read_landmarks
+from lrdata.align.photo import Photo
+from lrdata.align.template import CROP_SIZE
+from lrdata.errors import InputError, RunError, UnreadableImageError
+from lrdata.images import Pixels, decode, decode_crop, encode_jpeg
+from lrdata.progress import SILENT, Reporter
+from lrdata.randomness import shuffled
+from lrdata.settings import Settings
+from lrdata.sources.base import Reading, Source
+from lrdata.sources.exclusions import read_exclusions
+from lrdata.sources.find import open_source
+
+RETRY_SECONDS = (0.2, 1.0, 3.0)
+IMAGES_TO_JUDGE_BY = 32
+
+
+class FaceOptions(Settings):
+    """What to take from a source, and how to align it."""
+
+    landmarks: Path | None = None
+    detector: str | Path | None = None
+    exclude_ids: Path | None = None
+    swap_red_blue: bool = False
+    fps: float = Field(1.0, ge=0.001, le=1000)
+    limit: int | None = Field(None, ge=1)
+    workers: int | None = Field(None, ge=1)
+
+
+class Faces:
+    """112x112 images are taken as aligned. Other photos are aligned by their landmark file, else by a detector."""
+
+    def __init__(
+        self,
+        src: str | Path | Source,
+        options: FaceOptions,
+        needs_detector: bool = False,
+        scratch: Path | None = None,
+        reporter: Reporter = SILENT,
+    ) -> None:
+        reading = Reading(options.fps, scratch, options.workers, reporter)
+        self.source = source = src if isinstance(src, Source) else open_source(src, reading)
+        self._swap = options.swap_red_blue
+        excluded = read_exclusions(options.exclude_ids, source.identities) if options.exclude_ids else []
+        #: The positions in the source that are wanted.
+        self.positions = np.flatnonzero(~np.isin(source.labels, excluded))[: options.limit]
+        if not len(self.positions):
+            raise InputError(f"{source.path} holds no images" + " of people who are not excluded" * bool(excluded))
+        #: The place in `source.identities` of each class.
+        self.people = np.unique(source.labels[self.positions])
+        #: The class of each wanted position.
+        self.classes = np.searchsorted(self.people, source.labels)
+
+        self._landmarks = read_landmarks(options.landmarks, source) if options.landmarks else None
+        # A detector that is given for the recipe's sake leaves aligned crops as they are.
+        self.raw = self._landmarks is not None or bool(options.detector and not needs_detector) or self._mostly_raw()
+        self.detector = None
+        if needs_detector or (self.raw and self._landmarks is None):
+            reporter.say("Finding faces with a detector.")
+            self.detector = Detector(options.detector or "yunet")
+        #: All of this that affects the crops, for the manifest.
+        self.preparation: dict[str, Any] = {
+            "landmarks": None if self._landmarks is None else xxhash.xxh3_128_hexdigest(self._landmarks.tobytes()),
+            "detector": self.detector.sha256 if self.detector else None,
+            "aligned_here": self.raw,
+            "excluded": xxhash.xxh3_128_hexdigest(np.array(excluded, np.int64).tobytes()) if excluded else None,
+            "swap_red_blue": self._swap,
+        }
+
+    def load(self, position: int, out: Pixels) -> tuple[bytes, Photo | None]:
+        """Fill `out` with a face's crop. Gives the JPEG to store for it, and the raw photo if there is one."""
+        if self.raw:
+            photo = Photo.with_landmarks(*self.locate(position))
+            out[:] = photo.crop()
+            return encode_jpeg(out), photo
+        jpeg = decode_crop(self._read(position), out)
+        if self._swap:
+            out[:] = _swapped(out)
+            jpeg = encode_jpeg(out)
+        return jpeg, None
+
+    def locate(self, position: int) -> tuple[Pixels, Points]:
+        """A raw photo, and its subject's landmarks."""
+        pixels = decode(self._read(position))
+        pixels = _swapped(pixels) if self._swap else pixels
+        if self._landmarks is not None:
+            if np.isnan(self._landmarks[position, 0, 0]):
+                raise UnreadableImageError("is not in the landmark file")
+            return pixels, self._landmarks[position]
+        landmarks = self.detector.subject(pixels) if self.detector else None
+        if landmarks is None:
+            raise UnreadableImageError("shows no face that the detector finds")
+        return pixels, landmarks
+
+    def _mostly_raw(self) -> bool:
+        votes: Counter[bool] = Counter()
+        for position in shuffled(self.positions[:: len(self.positions) // 1000 + 1], "judge")[:IMAGES_TO_JUDGE_BY]:
+            with suppress(UnreadableImageError):
+                votes[decode(self._read(int(position))).shape[:2] != (CROP_SIZE, CROP_SIZE)] += 1
+        return votes[True] > votes[False]
+
+    def _read(self, position: int, attempt: int = 0) -> bytes:
+        try:
+            return self.source.read(position)
+        except OSError as error:
+            # This says nothing about the image, so it must not leave a gap.
+            if attempt == len(RETRY_SECONDS):
+                raise RunError(f"cannot read {self.source.name(position)} in {self.source.path}: {error}") from None
+            time.sleep(RETRY_SECONDS[attempt])
+            return self._read(position, attempt + 1)
+
+
+def _swapped(pixels: Pixels) -> Pixels:
+    return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGBA))

@@ -1,0 +1,114 @@
+"""Landmark files: a name and five points on each line, in CASIA's, LFW's, VGGFace2's or our own style."""
+
+import csv
+import unicodedata
+from array import array
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lrdata.align.template import EYE_DISTANCE, TEMPLATE, fit_similarity, transform
+from lrdata.errors import InputError
+from lrdata.files import atomic_path
+from lrdata.sources.base import Source
+from lrdata.sources.naming import IMAGE_SUFFIXES
+from lrdata.tables import read_rows
+
+Points = NDArray[np.float64]
+
+HEADINGS = ["name", *(f"{axis}{point}" for point in range(1, 6) for axis in "xy")]
+MOST_LINES_OF_HEADINGS = 5
+
+
+def read_landmarks(path: Path, source: Source) -> Points:
+    """The (5, 2) landmarks of each of the source's faces, or NaN where the file has none."""
+    names, points = parse_landmarks(path)
+    rows: dict[str, int] = {}
+    for row, name in enumerate(map(_key, names)):
+        if not np.array_equal(points[rows.setdefault(name, row)], points[row]):
+            raise InputError(f"{path} gives two different sets of landmarks for {names[row]}")
+    found = np.array([_row_of(_key(source.name(position)), rows) for position in range(len(source))])
+    if (found < 0).all():
+        raise InputError(f"{path} names none of the source's images: it has {names[0]}, the source {source.name(0)}")
+    return np.where(found[:, None, None] < 0, np.nan, points[found])
+
+
+def parse_landmarks(path: Path) -> tuple[list[str], Points]:
+    """The names and points in a file. One more number, a class before the ten or a score after them, is ignored."""
+    names: list[str] = []
+    numbers, width = array("d"), 0
+    for count, (line, cells) in enumerate(read_rows(path, " ")):
+        # A name with spaces, in a file that is split at spaces, takes up several cells.
+        name_cells = len(cells) - width if width else _leading_text(cells)
+        try:
+            values = [float(cell.replace(",", ".")) for cell in cells[name_cells:]]
+            if name_cells < 1 or len(values) not in (10, 11) or not all(abs(value) < 1e9 for value in values):
+                raise ValueError
+            if name_cells > 1 and _leading_text(cells) != name_cells:
+                raise ValueError
+        except ValueError:
+            if not names and count < MOST_LINES_OF_HEADINGS:
+                continue
+            wanted = f"a name and {width or 10} numbers"
+            raise InputError(f"{path}, line {line}: expected {wanted}, not {' '.join(cells):.120}") from None
+        width = len(values)
+        names.append(" ".join(cells[:name_cells]))
+        numbers.extend(values)
+    if not names:
+        raise InputError(f"{path} holds no landmarks: each line needs an image's name and five x y pairs")
+    return names, _as_points(np.reshape(numbers, (-1, width)), path)
+
+
+def write_landmarks(path: Path, rows: Iterable[tuple[str, Points]]) -> None:
+    with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
+        writer.writerow(HEADINGS)
+        # With ./ in front, a spreadsheet takes no name for a formula, nor this reader one for a comment.
+        writer.writerows(
+            [name if name[0].isalnum() else f"./{name}", *points.ravel().tolist()] for name, points in rows
+        )
+
+
+def _leading_text(cells: list[str]) -> int:
+    """How many cells come before the run of numbers that ends the row. The first is always the name's."""
+    for count in range(len(cells), 1, -1):
+        try:
+            float(cells[count - 1].replace(",", "."))
+        except ValueError:
+            return count
+    return 1
+
+
+def _as_points(table: Points, path: Path) -> Points:
+    """Of the ways to read ten columns as five points, only the right one gives faces."""
+    tens = [table[:, first : first + 10] for first in range(table.shape[1] - 9)]
+    layouts = [points for ten in tens for points in (ten.reshape(-1, 5, 2), ten.reshape(-1, 2, 5).transpose(0, 2, 1))]
+    best = min(layouts, key=_misfit)
+    if _misfit(best) > 0.35 * EYE_DISTANCE:
+        raise InputError(
+            f"the points in {path} do not form faces. They must be x and y of the image-left eye, the other eye, "
+            "the nose, the image-left mouth corner and the other"
+        )
+    return best
+
+
+def _misfit(points: Points) -> float:
+    """The typical distance from the template after alignment, in crop pixels."""
+    sample = points[:: len(points) // 1000 + 1]
+    with np.errstate(all="ignore"):
+        errors = np.linalg.norm(transform(sample, fit_similarity(sample)) - TEMPLATE, axis=2).mean(axis=1)
+    return float(np.median(np.nan_to_num(errors, nan=EYE_DISTANCE, posinf=EYE_DISTANCE)))
+
+
+def _key(name: str) -> str:
+    """`PERSON/IMAGE`, whatever folders wrap it, with its suffix in lower case."""
+    name = "/".join(unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./").split("/")[-2:])
+    stem, dot, suffix = name.rpartition(".")
+    return stem + dot + suffix.lower() if dot else name
+
+
+def _row_of(key: str, rows: dict[str, int]) -> int:
+    """VGGFace2's names have no suffix."""
+    return rows.get(key, rows.get(key.rpartition(".")[0], -1) if key.endswith(IMAGE_SUFFIXES) else -1)

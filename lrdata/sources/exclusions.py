@@ -1,0 +1,45 @@
+"""The list of people to leave out."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from lrdata.errors import InputError
+from lrdata.tables import read_rows
+
+HEADINGS = re.compile(r"((class|person|subject|name)[ _]?)?ids?|identit(y|ies)|names?|class|person|people|label|folder")
+
+
+def read_exclusions(path: Path, identities: Sequence[str]) -> list[int]:
+    """The places in `identities` of the people that the file names, one on each line, in its first column.
+
+    A name that matches nobody is an error: a typing slip would otherwise leave that person in.
+    """
+    exact = {name: [place] for place, name in enumerate(identities)}
+    alike: dict[str, list[int]] = {}
+    for place, name in enumerate(identities):
+        alike.setdefault(_plain(name), []).append(place)
+    rows = list(read_rows(path, ","))
+    headed = bool(rows) and rows[0][1][0] not in exact and HEADINGS.fullmatch(rows[0][1][0].lower())
+    places, strangers = set(), []
+    for line, (name, *rest) in rows[1:] if headed else rows:
+        if not headed and any(_plain(cell) in alike for cell in rest):
+            raise InputError(f"{path}, line {line}: put one person on each line, or a heading over the columns")
+        matches = exact.get(name) or alike.get(_plain(name), [])
+        if len(matches) > 1:
+            raise InputError(f"{path}, line {line}: {name} could be {' or '.join(identities[m] for m in matches)}")
+        places.update(matches)
+        strangers += [] if matches else [f"{name:.40} (line {line})"]
+    if strangers:
+        raise InputError(
+            f"{path} names {len(strangers):,} who are not in the source: {', '.join(strangers[:10])}. "
+            f"Its people have names like {identities[0]}. Correct those lines, or start them with #"
+        )
+    return sorted(places)
+
+
+def _plain(name: str) -> str:
+    """What is left of a name after a spreadsheet or a file system has had it."""
+    name = unicodedata.normalize("NFC", name).casefold().rstrip("/\\")
+    return re.sub(r"^0*([0-9]+)([.,]0+)?$", r"\1", name)
