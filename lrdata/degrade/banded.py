@@ -116,8 +116,8 @@ def fold(taps: Floats, size: int, new_size: int, resize: Band, out: Planes, scra
         row, shift = reflect(k, size) * SIDE, SIDE + radius - k
         for j in range(0, SIDE, WORDS):
             store(scratch, row + j, load(scratch, row + j) + load(padded, shift + j))
-    _across(scratch, size, new_size, resize, out)
     spans, reach = np.empty_like(resize[1]), (radius + 1) // 2
+    _across(scratch, size, new_size, resize, reach, out)
     for i in range(len(spans)):
         spans[i, 0], spans[i, 1] = max(resize[1][i, 0] - reach, 0), min(resize[1][i, 1] + reach, (size + 1) // 2)
     # Rounded weights no longer add up to one, which would brighten or darken whole rows. The middle one makes it up.
@@ -140,17 +140,20 @@ def apply_bands(planes: Planes, size: int, new_size: int, x: Band, y: Band, last
     The `last` result rounds down, since rounding it here and again to 8 bits would move one pixel in 128.
     """
     for channel in range(len(planes)):
-        _across(planes[channel], size, new_size, x, scratch)
+        _across(planes[channel], size, new_size, x, SIDE, scratch)
         _down(scratch, new_size, y, 0 if last else ONE // 2, planes[channel])
 
 
 @kernel
-def _across(plane: Planes, rows: int, columns: int, band: Band, out: Planes) -> None:
-    """Apply a band along x, eight rows by eight columns at a time. In `out`, each two rows are interleaved."""
+def _across(plane: Planes, rows: int, columns: int, band: Band, reach: int, out: Planes) -> None:
+    """Apply a band along x, eight rows by eight columns at a time. In `out`, each two rows are interleaved.
+
+    Rows are left out that lie more than `reach` pairs from the inputs, where a banded plane is zero.
+    """
     weights, spans = band
     for tile in range((columns + SUMS - 1) // SUMS):
         first, stop = spans[2 * tile, 0], spans[2 * tile + 1, 1]
-        for row in range(0, rows * SIDE, 8 * SIDE):
+        for row in range(max(first - reach, 0) // 4 * 8 * SIDE, min(2 * (stop + reach), rows) * SIDE, 8 * SIDE):
             s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = sums_from(ONE // 2)
             for pair in range(first, stop):
                 weight, pixel = load(weights, 2 * (pair * SIDE + tile * SUMS)), row + 2 * pair

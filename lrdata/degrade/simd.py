@@ -136,13 +136,18 @@ def add_pairs(builder: Any, sums: Any, pairs: Any, array: Any, offset: Any) -> A
     return builder.add(builder.add(even, odd), sums)
 
 
-def _narrowing(order: list[int]) -> Any:
-    def emit(builder: Any, first: Any, second: Any) -> Any:
-        return builder.trunc(builder.ashr(_pick(builder, first, second, order), _WIDE(WEIGHT_BITS)), _WORDS)
+@_instruction(_words)
+def in_line(builder: Any, first: Any, second: Any) -> Any:
+    """Two sets of sums as words, one after the other."""
+    both = builder.ashr(_pick(builder, first, second, list(range(WORDS))), _WIDE(WEIGHT_BITS))
+    for comparison, limit in ((">", _WIDE(-32768)), ("<", _WIDE(32767))):
+        both = builder.select(builder.icmp_signed(comparison, both, limit), both, limit)
+    return builder.trunc(both, _WORDS)
 
-    return _instruction(_words)(emit)
 
-
-#: Two sets of sums as words: one after the other, or interleaved as eight pairs.
-in_line = _narrowing(list(range(WORDS)))
-as_pairs = _narrowing([lane + half for lane in range(SUMS) for half in (0, SUMS)])
+@_instruction(_words)
+def as_pairs(builder: Any, first: Any, second: Any) -> Any:
+    """Two sets of sums as words, interleaved as eight pairs."""
+    low = builder.bitcast(builder.lshr(first, _SUMS(WEIGHT_BITS)), _WORDS)
+    high = builder.bitcast(builder.shl(second, _SUMS(16 - WEIGHT_BITS)), _WORDS)
+    return _pick(builder, low, high, [lane + lane % 2 * WORDS for lane in range(WORDS)])

@@ -17,13 +17,6 @@ from lrdata.jit import inlined, kernel
 PIXEL: Final = 1 << 16
 
 
-@kernel
-def _steps_within(room_below: int, room_above: int, slope: int) -> int:
-    """How many places, this one included, a position that moves by `slope` takes before it runs out of room."""
-    room = room_above if slope >= 0 else room_below
-    return int(np.uint32(min(room, WORDS * PIXEL)) // np.uint32(max(abs(slope), 1))) + 1
-
-
 @inlined
 def _mix(first: Words, second: Words, share: Words) -> Words:
     # Only unsigned words can be scaled, so lift the difference by half their range, and take that off again.
@@ -38,21 +31,23 @@ def warp(source: Planes, size: int, matrix: NDArray[np.float64], out: Planes) ->
     a, b, c, d = d * gain, -b * gain, -c * gain, a * gain
     tx, ty = -a * tx - b * ty, -c * tx - d * ty
     dx, dy, last = round(a), round(c), (size - 1) * PIXEL
+    # Run lengths are worked out in floats, whose minimum needs no branch: these would all be mispredicted.
+    per_x, per_y = 1 / max(abs(dx - PIXEL), 0.01), 1 / max(abs(dy), 0.01)
+    # Flipping a fraction's bits turns the room behind it into the room ahead.
+    x_flip, y_flip = (PIXEL - 1) * (dx >= PIXEL), (PIXEL - 1) * (dy >= 0)
     for row in range(size):
         # The slopes are rounded, so anchor the row at its middle.
         x = round(b * row + tx + (a - dx) * size / 2)
         y = round(d * row + ty + (c - dy) * size / 2)
         column = 0
         while column < size:
-            inner_x, inner_y = min(max(x, 0), last), min(max(y, 0), last)
-            left, x_part, top, y_part = inner_x // PIXEL, inner_x % PIXEL, inner_y // PIXEL, inner_y % PIXEL
-            y_slope, below, above = dy, y_part, PIXEL - 1 - y_part
-            if y < 0:
-                y_slope, below, above = 0, WORDS * PIXEL, -y
-            elif y >= last:
-                y_slope, below, above = 0, y - last, WORDS * PIXEL
-            run = min(_steps_within(x_part, PIXEL - 1 - x_part, dx - PIXEL), _steps_within(below, above, dy))
-            run = min(run, WORDS, 1 if x < 0 else max(size - 1 - left, 1))
+            left, x_part, top, y_part, y_slope = x // PIXEL, x % PIXEL, y // PIXEL, y % PIXEL, dy
+            further = min((x_part ^ x_flip) * per_x, (y_part ^ y_flip) * per_y, WORDS - 1.0, size - 2.0 - left)
+            if not 0 <= y < last:
+                top, y_part, y_slope = min(max(top, 0), size - 1), 0, 0
+            if not 0 <= x < last:
+                left, x_part, further = min(max(left, 0), size - 1), 0, 0.0
+            run = int(further) + 1
             # Each store is a whole vector. What overshoots the run is overwritten, or falls between the planes.
             across, down = ramp() * dx + x_part, ramp() * y_slope + y_part
             half = shift_down(across, 4) & 1  # On average, what the mixes lose by rounding down.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
@@ -30,9 +31,16 @@ class Batch(NamedTuple):
     skipped: list[Skipped]
 
 
+class _Workspace(NamedTuple):
+    executor: Executor
+    crops: Pixels
+    #: For each view, where it may start from other than the crop.
+    starts: list[Pixels]
+
+
 @dataclass(frozen=True)
 class SampleMaker:
-    """Everything that decides a sample's bytes."""
+    """Everything that decides a sample's bytes. It reuses its buffers, so it serves one thread."""
 
     faces: Faces
     recipe: Recipe
@@ -41,20 +49,23 @@ class SampleMaker:
 
     def batches(self, positions: Integers) -> Iterator[Batch]:
         """The samples at `positions`, in order, a few at a time."""
-        # Starting ffmpeg costs as much as coding a hundred images.
-        size = PLANS_AT_ONCE if self.recipe.stage_names & CODECS.keys() else IMAGES_AT_ONCE
-        opens = self.faces.raw or self.recipe.needs_detector
-        executor, (crops, *starts) = Executor(), [new_crops(size) for _ in range(1 + opens * self.views)]
+        size = len(self._workspace.crops)
         for first in range(0, len(positions), PLANS_AT_ONCE):
             chunk = positions[first : first + PLANS_AT_ONCE]
             plans = [draw_plans(self.recipe, self.seed, chunk, view) for view in range(self.views)]
             for start in range(0, len(chunk), size):
                 rows = slice(start, start + size)
-                yield self._batch(chunk[rows], [view[rows] for view in plans], executor, crops, starts)
+                yield self._batch(chunk[rows], [view[rows] for view in plans])
 
-    def _batch(
-        self, positions: Integers, plans: list[Plans], executor: Executor, crops: Pixels, starts: list[Pixels]
-    ) -> Batch:
+    @cached_property
+    def _workspace(self) -> _Workspace:
+        # Starting ffmpeg costs as much as coding a hundred images.
+        size = PLANS_AT_ONCE if self.recipe.stage_names & CODECS.keys() else IMAGES_AT_ONCE
+        opens = self.faces.raw or self.recipe.needs_detector
+        return _Workspace(Executor(), new_crops(size), [new_crops(size) for _ in range(opens * self.views)])
+
+    def _batch(self, positions: Integers, plans: list[Plans]) -> Batch:
+        executor, crops, starts = self._workspace
         faces, keys = self.faces, positions.tolist()
         names = list(map(faces.source.name, keys))
         openings = [Openings(view, start, faces.detector) for view, start in zip(plans, starts, strict=False)]
