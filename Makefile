@@ -9,7 +9,7 @@ SRC ?= toy
 BIN := $(VENV)/bin
 ENV := $(VENV)/installed
 
-.PHONY: env demo test lint bench wheel
+.PHONY: env demo test lint bench simd wheel
 
 env: $(ENV)
 
@@ -37,6 +37,13 @@ lint: $(ENV)
 
 bench: $(ENV)
 	$(BIN)/python benchmarks/degrade.py --src $(SRC)
+
+# Pillow and pillow-simd install the same package, so no extra can choose. It needs a compiler and the headers of
+# libjpeg and zlib, and is built before Pillow is removed.
+simd: $(ENV)
+	CC="cc -mavx2" $(BIN)/pip wheel -q --no-deps --no-cache-dir --wheel-dir $(VENV)/simd pillow-simd
+	$(BIN)/pip uninstall -q -y pillow pillow-simd
+	$(BIN)/pip install -q --no-deps --no-index --find-links $(VENV)/simd pillow-simd
 
 wheel: $(ENV)
 	$(BIN)/python -m build

@@ -1,98 +1,146 @@
-"""The `agd` recipe as a careful user writes it with OpenCV and webdataset, and the floor under any such pipeline.
+"""A careful pipeline of OpenCV and webdataset for each form of source, and the floor under any pipeline.
 
-Careful means: one OpenCV thread in each process, the blur in float32 (several times faster than on uint8), OpenCV's own
-noise generator, a closed-form similarity, the HR bytes copied, and an integer `mtime`, without which `TarWriter` adds a
-PAX header to every member. It writes no index and no checksums, and never waits for the disk.
+Each process has one OpenCV thread. HR bytes are copied, and `TarWriter` gets an integer `mtime`, without which it adds
+a PAX header to every member. It writes no index or checksums, never waits for the disk, and shuffles no tars or videos.
 """
 
 import multiprocessing
 import random
 import struct
+import zipfile
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import cv2
 import numpy as np
 import simplejpeg
 import webdataset
+from opencv_recipes import RECIPES, Face, fit, warp
 
 from lrdata.images import new_crops
 
-POINTS = [38.2946 + 51.6963j, 73.5318 + 51.5014j, 56.0252 + 71.7366j, 41.5493 + 92.3655j, 70.7299 + 92.2041j]
-CENTRE = sum(POINTS) / 5
 SHARD_SIZE = 1000
 
 
-def read_records(rec, entries):
+def read_recordio(rec, entries):
     with rec.open("rb", buffering=0) as file:
         for key, offset in entries:
             file.seek(offset)
             _, length, flag, label, _, _ = struct.unpack("<IIIfQQ", file.read(32))
             payload = file.read(length - 24)
             if len(payload) > 4 * flag:
-                yield key, int(struct.unpack_from("<f", payload)[0] if flag else label), payload[4 * flag :]
+                yield str(key), int(struct.unpack_from("<f", payload)[0] if flag else label), payload[4 * flag :]
 
 
-def misalignment(rng):
-    moved = [point + complex(rng.uniform(-3, 3), rng.uniform(-3, 3)) for point in POINTS]
-    centre = sum(moved) / 5
-    gain = sum((m - centre).conjugate() * (p - CENTRE) for m, p in zip(moved, POINTS, strict=True))
-    gain /= sum(abs(m - centre) ** 2 for m in moved)
-    shift = CENTRE - gain * centre
-    return [gain.real, -gain.imag, shift.real, gain.imag, gain.real, shift.imag]
+def read_folders(root, entries):
+    return ((name, label, (root / name).read_bytes()) for name, label in entries)
 
 
-def degrade(jpeg, rng):
-    image = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
-    matrix = misalignment(rng)
-    image = cv2.warpAffine(image, np.reshape(matrix, (2, 3)), (112, 112), borderMode=cv2.BORDER_REPLICATE)
-    image = image.astype(np.float32)
-    if rng.random() < 2 / 3:
-        sigma = rng.uniform(0.1, 10)
-        image = cv2.GaussianBlur(image, (41, 41), sigma)
-        blur = {"stage": "gaussian_blur", "size": 41, "sigma": [sigma, sigma]}
-    else:
-        angle = rng.choice([0, 90])
-        image = cv2.filter2D(image, -1, np.full((7, 1) if angle else (1, 7), 1 / 7, np.float32))
-        blur = {"stage": "motion_blur", "length": 7, "angle": angle}
-    size, spread, quality = rng.choice([110, 100, 80, 60]), rng.uniform(0, 20), rng.choice([20, 40, 60, 80])
-    image = cv2.resize(image, (size, size), interpolation=cv2.INTER_CUBIC)
-    image += cv2.randn(np.empty((size, size * 3), np.float32), 0, spread).reshape(image.shape)
-    image = cv2.resize(image.clip(0, 255, out=image), (112, 112), interpolation=cv2.INTER_CUBIC)
-    image = cv2.convertScaleAbs(cv2.threshold(image, 0, 0, cv2.THRESH_TOZERO, dst=image)[1])
-    steps = [
-        {"stage": "misalign", "matrix": matrix},
-        blur,
-        {"stage": "resize", "size": size},
-        {"stage": "noise", "sigma": spread},
-        {"stage": "resize", "size": 112},
-        {"stage": "jpeg", "quality": quality},
-    ]
-    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes(), steps
+def read_zip(path, entries):
+    with zipfile.ZipFile(path) as archive:
+        yield from ((name, label, archive.read(name)) for name, label in entries)
 
 
-def write_shard(rec, out, number, entries, mtime=0):
-    cv2.setNumThreads(1)
-    cv2.setRNGSeed(number)
-    rng = random.Random(number)
-    with webdataset.TarWriter(str(out / f"{number:06d}.tar"), mtime=mtime) as tar:
-        for key, label, jpeg in read_records(rec, entries):
-            view, steps = degrade(jpeg, rng)
-            record = {"source": str(key), "views": [steps]}
-            tar.write({"__key__": f"{key:09d}", "jpg": jpeg, "cls": label, "lr0.jpg": view, "json": record})
+def read_tars(_, tars):
+    for sample in webdataset.WebDataset(list(map(str, tars)), shardshuffle=False):
+        yield sample["__key__"], int(sample["cls"]), sample["jpg"]
 
 
-def decode_and_encode(rec, out, number, entries):
-    """The floor: the fastest JPEG decoder and encoder that we know, and nothing written."""
+def read_videos(root, entries):
+    for name, label in entries:
+        video = cv2.VideoCapture(str(root / name), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
+        while (frame := video.read()[1]) is not None:
+            yield name, label, frame
+
+
+def labelled(names):
+    classes = {}
+    return [(name, classes.setdefault(name.partition("/")[0], len(classes))) for name in sorted(names)]
+
+
+def listing(path):
+    """The reader for a source, and the entries to share among the workers."""
+    if path.suffix == ".rec":
+        lines = path.with_suffix(".idx").read_text().splitlines()
+        return read_recordio, [tuple(map(int, line.split())) for line in lines]
+    if path.suffix == ".zip":
+        return read_zip, labelled(zipfile.ZipFile(path).namelist())
+    if tars := list(path.glob("*.tar*")):
+        return read_tars, tars
+    entries = labelled(f"{file.parent.name}/{file.name}" for file in path.glob("*/*"))
+    return read_videos if entries[0][0].endswith(".mp4") else read_folders, entries
+
+
+def yunet(weights):
+    network = cv2.FaceDetectorYN.create(str(weights), "", (320, 320), 0.6)
+
+    def detect(image):
+        margin = max(image.shape) // 8  # Without it, YuNet misses a face that fills the frame.
+        padded = cv2.copyMakeBorder(image, *[margin] * 4, cv2.BORDER_CONSTANT)
+        network.setInputSize(padded.shape[1::-1])
+        faces = network.detect(padded)[1]
+        if faces is None:
+            return None
+        return [complex(x, y) for x, y in max(faces, key=lambda face: face[2])[4:14].reshape(5, 2) - margin]
+
+    return detect
+
+
+@dataclass
+class Pipeline:
+    recipe: str = "agd"
+    landmarks: Path | None = None
+    detector: Path | None = None
+    mtime: int | None = 0
+
+    def __call__(self, samples, out, number):
+        cv2.setNumThreads(1)
+        cv2.setRNGSeed(number)
+        rng, degrade = random.Random(number), RECIPES[self.recipe]
+        detect = self.detector and yunet(self.detector)
+        rows = map(str.split, self.landmarks.read_text().splitlines() if self.landmarks else [])
+        known = {name: numbers for name, *numbers in rows}
+        with webdataset.TarWriter(str(out / f"{number:06d}.tar"), mtime=self.mtime) as tar:
+            for count, (name, label, data) in enumerate(samples):
+                is_frame = isinstance(data, np.ndarray)
+                face = Face(data if is_frame else cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR))
+                if known or detect:
+                    points = np.array(known[name], float).view(complex).tolist() if known else detect(face.image)
+                    if points is None:
+                        continue
+                    face = Face(face.image, points, detect)
+                    data = encode(warp(face.image, fit(points), border=cv2.BORDER_CONSTANT), 95)
+                elif is_frame:
+                    data = encode(data, 95)
+                sample = {"__key__": f"{count:09d}", "jpg": data, "cls": label, "json": {"source": name, "views": []}}
+                if degrade:
+                    view, steps = degrade(face, rng)
+                    sample["lr0.jpg"], sample["json"]["views"] = encode(view, steps[-1]["quality"]), [steps]
+                tar.write(sample)
+
+
+def encode(image, quality):
+    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+def floor(samples, out, number):
+    """The JPEG decoder and encoder that lrdata uses, and nothing written."""
     crop = new_crops(1)[0]
-    for key, _, jpeg in read_records(rec, entries):
-        simplejpeg.encode_jpeg(simplejpeg.decode_jpeg(jpeg, "BGRX", buffer=crop), 20 + key % 4 * 20, "BGRX", "420")
+    for count, (_, _, jpeg) in enumerate(samples):
+        encode(simplejpeg.decode_jpeg(jpeg, "BGRX", buffer=crop), 20 + count % 4 * 20)
 
 
-def run(work, rec, out, workers):
+def _task(work, read, path, out, number, entries):
+    work(read(path, entries), out, number)
+
+
+def run(work, path, out, workers):
     out.mkdir()
-    entries = [tuple(map(int, line.split())) for line in rec.with_suffix(".idx").read_text().splitlines()]
+    read, entries = listing(path)
     random.Random(0).shuffle(entries)
-    count = -(-len(entries) // (SHARD_SIZE * workers)) * workers
+    # One task for each worker where a task has set-up to repeat, such as opening the zip.
+    count = -(-len(entries) // (SHARD_SIZE * workers)) * workers if read is read_recordio else workers
     with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
-        list(pool.map(partial(work, rec, out), range(count), [entries[i::count] for i in range(count)]))
+        list(pool.map(partial(_task, work, read, path, out), range(count), [entries[i::count] for i in range(count)]))

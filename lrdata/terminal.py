@@ -1,6 +1,8 @@
 """What the two commands share: progress on the screen, and errors as a sentence and an exit status."""
 
+import atexit
 import functools
+import gc
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -65,6 +67,7 @@ class TerminalReporter(Reporter):
 
 def new_app(purpose: str) -> typer.Typer:
     """A command with subcommands."""
+    atexit.register(gc.freeze)  # Spares a last collection of all that Numba and torch have made.
     app = typer.Typer(help=purpose, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(lambda: None)
     return app

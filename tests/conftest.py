@@ -13,6 +13,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def no_downloads(monkeypatch):
+    def offline(*_):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """Public research data, which may not be redistributed and so is not in the repository."""

@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 import struct
 import sys
 import tarfile
@@ -8,10 +9,12 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pytest
 from typer.testing import CliRunner
 
 MAGIC = struct.pack("<I", 0xCED7230A)
 BIN = Path(sys.executable).parent
+needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not on the PATH")
 
 
 def rgb(encoded):

@@ -51,6 +51,23 @@ def replay(image, steps):
             case "noise":
                 noise = step["sigma"] * noise_field(step["seed"])[: len(image), : len(image)]
                 image = (image + noise).clip(0, 255).astype(np.float32)
+            case "crop":
+                start = (len(image) - step["size"]) // 2
+                image = image[start : start + step["size"], start : start + step["size"]]
+            case "rotate":
+                matrix = cv2.getRotationMatrix2D([(len(image) - 1) / 2] * 2, step["angle"], 1)
+                image = cv2.warpAffine(image, matrix, image.shape[:2], borderMode=cv2.BORDER_REPLICATE)
+            case "exposure":
+                image = (image * 2 ** (step["stops"] / 2)).clip(0, 255)
+            case "colour_shift":
+                image = (image * np.float32([step["red"], 1, step["blue"]])).clip(0, 255)
+            case "greyscale":
+                image = np.dstack([cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).clip(0, 255)] * 3)
+            case "sensor_noise":
+                electrons = (image / 255).clip(0, 1) ** 2 * step["electrons"]
+                field = noise_field(step["seed"])[: len(image), : len(image)]
+                electrons = electrons + field * np.sqrt(electrons + step["read"] ** 2)
+                image = (255 * np.sqrt((electrons / step["electrons"]).clip(0, 1))).astype(np.float32)
             case "jpeg":
                 jpeg = cv2.imencode(".jpg", to_bytes(image)[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, step["quality"]])[1]
                 image = rgb(jpeg).astype(np.float32)

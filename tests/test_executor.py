@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import psnr, read_samples, rgb
+from helpers import needs_ffmpeg, psnr, read_samples, rgb
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import replay
@@ -46,6 +46,37 @@ def test_stored_views_of_real_faces_replay_in_opencv(tmp_path, real_data):
     assert min(replayed_psnrs(tmp_path)) >= 40
 
 
+@pytest.mark.parametrize(("recipe", "least"), [("cdl", 45), ("downsample", 45), ("camera", 33)])
+def test_the_other_shipped_recipes_replay(tmp_path, recipe, least):
+    # In camera, a coefficient that rounds the other way in the small JPEG is enlarged with it.
+    lrdata.make_shards(ToyFaces(range(20), 5), tmp_path, recipe=recipe)
+    psnrs = replayed_psnrs(tmp_path)
+    assert min(psnrs) >= least and np.median(psnrs) >= 45
+
+
+def test_sensor_noise_has_the_variance_of_shot_and_read():
+    stage = {"stage": "sensor_noise", "electrons": 1000, "read": 10}
+    for level in (80, 200):
+        views, _ = degrade(np.full((8, 112, 112, 3), level, np.uint8), [stage])
+        electrons, expected = (views / 255) ** 2 * 1000, (level / 255) ** 2 * 1000
+        assert (electrons.mean(), electrons.var()) == pytest.approx((expected, expected + 100), rel=0.03)
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("codec", ["h264", "h265"])
+def test_video_codecs_lose_more_at_a_higher_qp_whatever_shares_the_process(faces, codec):
+    crops = np.stack([decode(jpeg) for _, jpeg in faces[:12]])
+    stages = [{"stage": "resize", "size": {"choice": [45, 112]}}, {"stage": codec, "qp": {"choice": [10, 42]}}, RESTORE]
+    plans = draw_plans(Recipe.model_validate({"stages": stages}), 0, range(12))
+    together = Executor().apply(crops, plans)[..., :3]
+    for rows in (np.array([5]), np.array([11, 7, 2, 0])):
+        assert (Executor().apply(crops[rows], plans[rows])[..., :3] == together[rows]).all()
+    for crop, view, text in zip(crops, together, plans.as_json(), strict=True):
+        shrink, compress, restore, _ = json.loads(text)
+        loss = psnr(view, replay(crop[..., :3], [shrink, restore]))
+        assert loss > 33 if compress["qp"] == 10 else 20 < loss < 32
+
+
 def test_recorded_seed_replays_the_noise_too(toy_shards):
     assert min(replayed_psnrs(toy_shards)) >= 40
 
@@ -57,6 +88,10 @@ stages = st.one_of(
     st.builds(dict, stage=st.just("motion_blur"), length=st.integers(1, 30), angle=st.floats(-360, 360)),
     st.builds(dict, stage=st.just("motion_blur"), length=sizes, angle=st.sampled_from([0, 90, 180, -90])),
     st.builds(dict, stage=st.just("noise"), sigma=st.floats(0, 100)),
+    st.builds(dict, stage=st.just("rotate"), angle=st.floats(-180, 180)),
+    st.builds(dict, stage=st.just("exposure"), stops=st.floats(-3, 1)),
+    st.builds(dict, stage=st.just("colour_shift"), red=st.floats(0, 1.5), blue=st.floats(0, 1.5)),
+    st.just({"stage": "greyscale"}),
 )
 
 

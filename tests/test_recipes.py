@@ -81,8 +81,27 @@ def test_probabilities_and_whole_number_ranges(tmp_path):
     assert_shares([record[0]["quality"] for record in drawn], {10: 0.1, 11: 0.1, 12: 0.1, 95: 0.7})
 
 
-def test_resolved_recipe_loads_as_itself(tmp_path):
-    assert recipe_from(tmp_path, tomli_w.dumps(load_recipe("agd").resolved())) == load_recipe("agd.toml")
+def test_cdl_follows_the_thesis():
+    shrinks, _, crops, turns, _, jpegs = zip(*records(load_recipe("cdl"), range(4000)), strict=True)
+    assert_shares([(step["size"], step["antialias"]) for step in shrinks], {(p, True): 0.25 for p in (30, 25, 20, 15)})
+    assert_shares([step["size"] for step in crops], dict.fromkeys([100, 90, 80, 70], 0.25))
+    assert stats.kstest([step["angle"] for step in turns], stats.uniform(-4, 8).cdf).pvalue > 0.001
+    assert {step["quality"] for step in jpegs} == {95}
+
+
+def test_in_camera_blur_and_alignment_error_grow_as_the_face_shrinks():
+    drawn = records(load_recipe("camera"), range(6000))
+    sizes = np.array([next(step["size"] for step in record if step["stage"] == "resize") for record in drawn])
+    assert (sizes.min(), sizes.max()) == (round(5 / 0.3146), round(25 / 0.3146))
+    sigmas = np.array([record[0]["sigma"][0] for record in drawn]) * sizes / 112
+    assert stats.kstest(sigmas, stats.uniform(0.2, 0.6).cdf).pvalue > 0.001
+    turns = np.array([record[-2]["matrix"][1] for record in drawn]) * sizes
+    assert turns[sizes < 30].std() == pytest.approx(turns[sizes > 60].std(), rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["agd", "camera", "cdl", "cdl-dsa", "downsample", "none"])
+def test_resolved_recipe_loads_as_itself(tmp_path, name):
+    assert recipe_from(tmp_path, tomli_w.dumps(load_recipe(name).resolved())) == load_recipe(f"{name}.toml")
 
 
 def test_recipe_saved_on_windows(tmp_path):
@@ -109,6 +128,9 @@ def test_recipe_saved_on_windows(tmp_path):
         ('stage = "resize", size = 60.5', "whole number"),
         ('stage = "gaussian_blur", sigma = 1, size = 40', "even"),
         ('stage = "resize", size = 60}, {stage = "misalign", shift = 1', "resize it back"),
+        ('stage = "sensor"', "ipd, at the top"),
+        ('stage = "greyscale"}, {stage = "shrink_then_align", size = 20', "must be the first"),
+        ('stage = "resize", size = 60}, {stage = "crop", size = 70', "does not fit"),
         ("sigma = 1", "needs stage"),
         ("stage = noise", "not valid TOML"),
     ],

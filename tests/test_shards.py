@@ -2,10 +2,12 @@ import errno
 import io
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
 import tarfile
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -22,7 +24,6 @@ import lrdata
 from lrdata import InputError, RunError, ShardReader, make_shards
 from lrdata.cli import main
 from lrdata.images import decode, encode_jpeg
-from lrdata.shards import samples as sample_making
 from lrdata.shards.tar import TarWriter
 from lrdata.sources.folders import IdentityFolders
 from lrdata.sources.toy import ToyFaces
@@ -135,7 +136,9 @@ def test_raw_photos_are_refused_before_anything_is_replaced(folders, out):
     before = contents(out)
     for path in folders.rglob("*.jpg"):
         cv2.imwrite(str(path), np.zeros((250, 250, 3), np.uint8))
-    assert "250x250, not an aligned" in invoke(main, "degrade", "--src", folders, "--out", out, "--overwrite", status=2)
+    assert "cannot download the YuNet" in invoke(
+        main, "degrade", "--src", folders, "--out", out, "--overwrite", status=2
+    )
     assert contents(out) == before
 
 
@@ -145,6 +148,7 @@ def test_too_many_unreadable_images_fail_the_run(tmp_path, out, faces):
         make_shards(rec, out)
     with pytest.raises(InputError, match="unfinished"):
         ShardReader(out)
+    assert make_shards(rec, out, max_skipped=0.05).samples == 580
 
 
 class Flaky(IdentityFolders):
@@ -158,7 +162,7 @@ class Flaky(IdentityFolders):
 
 
 def test_an_io_error_is_retried_and_never_leaves_a_gap(folders, out, monkeypatch):
-    monkeypatch.setattr(sample_making, "RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr("lrdata.align.faces.RETRY_SECONDS", (0, 0))
     source = Flaky(folders)
     source.failures = 99
     with pytest.raises(RunError, match=r"cannot read 1/9\.jpg"):
@@ -223,6 +227,17 @@ def test_too_little_disk_is_said_first(folders, out, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(1, 1, 1000))
     assert "GB free" in invoke(main, "degrade", "--src", folders, "--out", out, status=1)
     assert not list(out.glob("*.tar"))
+
+
+def test_running_out_of_disk_leaves_no_half_shard(folders, tmp_path, out):
+    make_shards(folders, tmp_path / "whole", shard_size=20)
+    command = [BIN / "lrdata", "degrade", "--src", folders, "--out", out, "--shard-size", "20"]
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100_000, 100_000))
+    result = subprocess.run(command, preexec_fn=limit, capture_output=True, text=True)
+    assert result.returncode == 1 and "Traceback" not in result.stderr and not list(out.glob("*shard*"))
+    assert "unfinished" in invoke(main, "verify", out, status=2)
+    make_shards(folders, out, shard_size=20)
+    assert contents(out) == contents(tmp_path / "whole")
 
 
 @pytest.fixture(scope="module")

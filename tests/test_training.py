@@ -152,6 +152,13 @@ def test_no_teacher_is_trained_where_no_term_needs_one(settings):
     assert not (model.parent / "teacher").exists() and "feature" not in metrics(model.parent)[0]
 
 
+def test_shards_with_no_views_serve_only_for_hr(settings, tmp_path):
+    lrdata.make_shards(ToyFaces(range(4), 5), tmp_path / "hr", recipe="none")
+    with pytest.raises(InputError, match="no degraded views"):
+        train(settings, f"data.shards={tmp_path / 'hr'}")
+    assert train(settings, f"data.shards={tmp_path / 'hr'}", "data.hr_share=1").exists()
+
+
 def test_a_run_that_diverges_stops_without_a_model(settings, tmp_path):
     assert "no longer finite" in invoke(main, *arguments(settings, "train.lr=1e30"), status=1)
     assert not (tmp_path / "run" / "model.safetensors").exists()

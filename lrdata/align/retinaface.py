@@ -24,6 +24,7 @@ STRIDES = (1, 2, 1, 2, 1), (2, 1, 1, 1, 1, 1), (2, 1)
 class RetinaFace:
     def __init__(self, path: Path, confidence: float) -> None:
         self._confidence = confidence
+        self._anchors: tuple[tuple[int, int], ...]
         try:
             stored = torch.load(path, "cpu", weights_only=True)
             self._weights = {name.removeprefix("module."): tensor for name, tensor in stored.items()}

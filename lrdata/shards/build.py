@@ -69,7 +69,7 @@ def make_shards(
     )
     faces = Faces(src, chosen, recipe.needs_detector, existing_parent(out), reporter)
     source, total = faces.source, len(faces.positions)
-    if out.exists() and source.kind == "shards" and out.samefile(source.path):
+    if out.exists() and source.kind != "toy" and out.samefile(source.path):
         raise InputError(f"{out} is the source; choose another --out")
     shard_count = math.ceil(total / (chosen.shard_size or default_shard_size(total)))
     membership = np.array_split(shuffled(faces.positions, "shards", chosen.seed), shard_count)

@@ -5,7 +5,9 @@ from typing import Any
 
 import orjson
 import webdataset
+from webdataset.cache import FileCache, StreamingOpen
 
+from lrdata.errors import InputError
 from lrdata.images import decode, to_rgb
 from lrdata.shards.manifest import read_manifest, require_whole
 
@@ -16,9 +18,16 @@ def as_webdataset(folder: str | Path, shuffle: bool = True, **options: Any) -> A
     shards = read_manifest(folder).shards
     for shard in shards:
         require_whole(folder, shard)
-    defaults = {"shardshuffle": shuffle and len(shards), "nodesplitter": webdataset.split_by_node, "empty_check": False}
+    if {"?", "#"} & set(str(folder)):
+        raise InputError(f"webdataset takes a path for a URL, and so cannot open {folder}; rename it without ? or #")
+    defaults = {"shardshuffle": False, "nodesplitter": webdataset.split_by_node, "empty_check": False}
     dataset = webdataset.WebDataset([str(folder / shard.file) for shard in shards], **defaults | options)
-    return (dataset.shuffle(1000) if shuffle else dataset).map(_decoded)
+    if shuffle:
+        # Its own shardshuffle gives the same order in every epoch.
+        opener = next(i for i, stage in enumerate(dataset.pipeline) if isinstance(stage, (StreamingOpen, FileCache)))
+        dataset.pipeline.insert(opener, webdataset.shuffle(len(shards)))
+        dataset = dataset.shuffle(1000)
+    return dataset.map(_decoded)
 
 
 def _decoded(sample: dict[str, Any]) -> dict[str, Any]:

@@ -36,10 +36,10 @@ def open_source(src: str | Path, reading: Reading = Reading()) -> Source:
     path = paths[0]
     if len(paths) > 1 or not path.is_dir():
         return _open_files(path if len(paths) == 1 else path.parent, paths, reading)
-    if (path / WORK_FOLDER).exists() or ((path / MANIFEST).exists() and (path / CLASS_NAMES).exists()):
-        return OwnShards(path)
     if (path / "train.rec").exists():
         return RecordIO(path / "train.rec")
+    if (path / WORK_FOLDER).exists() or ((path / MANIFEST).exists() and (path / CLASS_NAMES).exists()):
+        return OwnShards(path)
     packed = [file for file in path.iterdir() if _form(file) and not is_junk(file.name)]
     if not packed:
         return IdentityFolders(path, reading)
