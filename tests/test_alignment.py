@@ -100,6 +100,7 @@ def test_landmark_files_as_people_save_them(photos, tmp_path, heading, line):
             lambda lines: ["\t".join([line.split("\t")[0], *line.split("\t")[:0:-1]]) for line in lines],
             "not form faces",
         ),
+        (lambda lines: [lines[0], lines[1] + "x", *lines[2:]], "line 2: expected"),
         (lambda lines: lines[:1], "holds no landmarks"),
     ],
 )

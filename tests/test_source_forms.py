@@ -225,7 +225,8 @@ def test_exclusion_lists_as_people_save_them(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("Anne Lee\n45", r"Anne Lee \(line 1\)"), ("45, 99", "one person on each")]
+    ("text", "message"),
+    [("Anne Lee\n45", r"Anne Lee \(line 1\)"), ("45, 99", "one person on each"), ("id\n", "nobody")],
 )
 def test_no_slip_in_the_list_leaves_someone_in(tmp_path, text, message):
     (tmp_path / "ids.txt").write_text(text)

@@ -19,7 +19,7 @@ from lrdata.tables import read_rows
 Points = NDArray[np.float64]
 
 HEADINGS = ["name", *(f"{axis}{point}" for point in range(1, 6) for axis in "xy")]
-MOST_LINES_OF_HEADINGS = 5
+NUMBERED_HEADINGS = [[str(number) for number in range(first, first + 5)] for first in (5, 6, 7)]
 
 
 def read_landmarks(path: Path, source: Source) -> Points:
@@ -39,7 +39,10 @@ def parse_landmarks(path: Path) -> tuple[list[str], Points]:
     """The names and points in a file. One more number, a class before the ten or a score after them, is ignored."""
     names: list[str] = []
     numbers, width = array("d"), 0
-    for count, (line, cells) in enumerate(read_rows(path, " ")):
+    for line, cells in read_rows(path, " "):
+        # A title, a count, or the headings, which pandas numbers if they have no names.
+        if not names and (sum(map(_is_number, cells)) < 5 or cells[-5:] in NUMBERED_HEADINGS):
+            continue
         # A name with spaces, in a file that is split at spaces, takes up several cells.
         name_cells = len(cells) - width if width else _leading_text(cells)
         try:
@@ -49,8 +52,6 @@ def parse_landmarks(path: Path) -> tuple[list[str], Points]:
             if name_cells > 1 and _leading_text(cells) != name_cells:
                 raise ValueError
         except ValueError:
-            if not names and count < MOST_LINES_OF_HEADINGS:
-                continue
             wanted = f"a name and {width or 10} numbers"
             raise InputError(f"{path}, line {line}: expected {wanted}, not {' '.join(cells):.120}") from None
         width = len(values)
@@ -73,12 +74,15 @@ def write_landmarks(path: Path, rows: Iterable[tuple[str, Points]]) -> None:
 
 def _leading_text(cells: list[str]) -> int:
     """How many cells come before the run of numbers that ends the row. The first is always the name's."""
-    for count in range(len(cells), 1, -1):
-        try:
-            float(cells[count - 1].replace(",", "."))
-        except ValueError:
-            return count
-    return 1
+    return next((count for count in range(len(cells), 1, -1) if not _is_number(cells[count - 1])), 1)
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        float(cell.replace(",", "."))
+    except ValueError:
+        return False
+    return True
 
 
 def _as_points(table: Points, path: Path) -> Points:

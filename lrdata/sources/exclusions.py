@@ -36,10 +36,12 @@ def read_exclusions(path: Path, identities: Sequence[str]) -> list[int]:
             f"{path} names {len(strangers):,} who are not in the source: {', '.join(strangers[:10])}. "
             f"Its people have names like {identities[0]}. Correct those lines, or start them with #"
         )
+    if not places:
+        raise InputError(f"{path} names nobody")
     return sorted(places)
 
 
 def _plain(name: str) -> str:
     """What is left of a name after a spreadsheet or a file system has had it."""
-    name = unicodedata.normalize("NFC", name).casefold().rstrip("/\\")
+    name = unicodedata.normalize("NFKC", name).casefold().rstrip("/\\")
     return re.sub(r"^0*([0-9]+)([.,]0+)?$", r"\1", name)
