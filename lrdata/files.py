@@ -42,6 +42,11 @@ def write_bytes(path: Path, data: bytes) -> None:
         partial.write_bytes(data)
 
 
+def user_path(path: str | Path) -> Path:
+    """With `~` expanded, which a shell does not do in a file or after an equals sign."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
+
+
 def check_output(path: Path, overwrite: bool) -> None:
     """Refuse, before the work starts, to replace a file unasked."""
     if path.is_dir() or (path.exists() and not overwrite):

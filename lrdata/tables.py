@@ -12,7 +12,7 @@ MAX_TABLE_BYTES = 2 << 30
 
 
 def read_rows(path: Path, otherwise: str) -> Iterator[tuple[int, list[str]]]:
-    """Each line's number and cells, less empty cells, empty lines and `#` comments.
+    """Each line's number and cells, less empty lines and `#` comments.
 
     Cells are split at tabs, semicolons or commas, the first of these that most lines have, else at `otherwise`.
     """
@@ -22,8 +22,8 @@ def read_rows(path: Path, otherwise: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for row in reader:
-            cells = [cell for cell in map(str.strip, row) if cell]
-            if cells and not cells[0].startswith(("#", "sep=")):
+            cells = list(map(str.strip, row))
+            if any(cells) and not cells[0].startswith(("#", "sep=")):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}") from None

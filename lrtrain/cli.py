@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import lrtrain
 from lrdata.errors import InputError
-from lrdata.files import atomic_path, sha256
+from lrdata.files import atomic_path, sha256, user_path
 from lrdata.terminal import TerminalReporter, console, explains_failures, new_app
 
 main = new_app("Distil low-resolution face recognisers from shards, and score them.")
@@ -45,7 +45,7 @@ def embed(
     import numpy as np
 
     reporter, network = TerminalReporter(), lrtrain.load_model(model, device)
-    _spare_inputs(out, [model, images])
+    _spare_other_files(out, ".npz")
     with atomic_path(out) as partial, partial.open("wb") as file:
         names, embeddings = lrtrain.embed_files(network, images, mirror, reporter)
         np.savez(file, names=names, embeddings=embeddings)
@@ -64,12 +64,12 @@ def evaluate(
     from lrtrain.models.store import model_file
 
     # A shell expands no ~ after the equals sign.
-    paths = {name: Path(path).expanduser() if path else None for name, _, path in (b.partition("=") for b in bench)}
+    paths = {name: user_path(path) if path else None for name, _, path in (b.partition("=") for b in bench)}
     if len(paths) < len(bench):
         raise InputError("two benchmarks have the same name")
     file = model_file(model)
     if json_file:
-        _spare_inputs(json_file, [file, *filter(None, paths.values())])
+        _spare_other_files(json_file, ".json")
     results = lrtrain.score(lrtrain.load_model(file, device), paths, TerminalReporter())
     table = Table("benchmark", "pairs", "accuracy, %")
     for name, result in results.items():
@@ -82,6 +82,7 @@ def evaluate(
             partial.write_text(json.dumps(report, indent=2) + "\n")
 
 
-def _spare_inputs(out: Path, inputs: list[Path]) -> None:
-    if out.is_dir() or out.suffix == ".safetensors" or out.resolve() in [path.resolve() for path in inputs]:
-        raise InputError(f"{out} is a folder, a model or an input; write to another file")
+def _spare_other_files(out: Path, suffix: str) -> None:
+    """An earlier result may be replaced, but not a model, an input or a run's own file."""
+    if out.exists() and (out.is_dir() or out.suffix != suffix or out.name in ("manifest.json", "classes.json")):
+        raise InputError(f"{out} exists and is not an earlier result; write to another file")

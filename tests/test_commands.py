@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -39,11 +40,13 @@ def test_the_two_commands_as_typed(tmp_path, faces, monkeypatch):
     write_recordio(Path("data/faces_webface_112x112/train.rec"), {**records, 0: record([61, 61])})
     subprocess.run([BIN / "lrdata", "degrade", "--src", "casia", "--out", "shards/"], check=True)
     limits = [
-        f"--set={phase}.{limit}" for phase in ("train", "teacher.train") for limit in ("max_steps=1", "batch_size=2")
+        f"--set={phase}.{limit}" for phase in ("train", "teacher.train") for limit in ("max_steps=2", "batch_size=2")
     ]
     subprocess.run([BIN / "lrtrain", "run", "agd.toml", *limits], check=True)
     names = [lrtrain.load_model(folder).architecture.name for folder in ("runs/agd/teacher", "runs/agd")]
     assert names == ["ir_se50", "ir_se34"]
+    # Two embeddings of unit variance, which a teacher gives only if its BatchNorm statistics fit its weights.
+    assert json.loads(Path("runs/agd/metrics.jsonl").read_text())["feature"] < 1e5
     shutil.rmtree("runs")  # Most of a gigabyte.
 
 

@@ -106,7 +106,7 @@ def test_eval_gives_the_plain_scripts_figure(model_path, faces, tmp_path):
     assert (result["accuracy"], result["accuracy_std"]) == pytest.approx((np.mean(expected), np.std(expected)))
     assert result["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
     assert "[/b]" in output and f"{100 * np.mean(expected):.2f}" in output
-    assert "an input" in invoke(main, "eval", model_path, "--bench", f"a={path}", "--json", path, status=2)
+    assert "not an earlier result" in invoke(main, "eval", model_path, "--bench", f"a={path}", "--json", path, status=2)
 
 
 def test_a_model_that_is_not_finite_gets_no_score(model_path):

@@ -192,6 +192,21 @@ def test_overwrite_removes_our_files_and_no_others(folders, tmp_path, out):
     assert contents(out) == {**contents(tmp_path / "fresh"), "notes.txt": b"mine"}
 
 
+def test_an_interrupted_overwrite_carries_on(folders, out):
+    make_shards(folders, out, shard_size=20, seed=1)
+    make_shards(folders, out, shard_size=20, overwrite=True)
+    whole = contents(out)
+    (out / "shard-000002.tar").unlink()
+    source = Flaky(folders)
+    source.read = lambda position: b"" if (out / ".unfinished").exists() else Flaky.read(source, position)
+    with pytest.raises(InputError):
+        make_shards(source, out, shard_size=20)
+    assert "Degraded 20 images" in invoke(
+        main, "degrade", "--src", folders, "--out", out, "--shard-size", 20, "--overwrite"
+    )
+    assert contents(out) == whole
+
+
 @pytest.mark.parametrize("name", ["shard-000000.tar", "other.tar", "manifest.json", "classes.json"])
 def test_files_of_another_tool_are_never_replaced(folders, out, name):
     out.mkdir()

@@ -38,7 +38,7 @@ def as_tars(folder, faces, suffix=".tar"):
     for part in range(12):
         with webdataset.TarWriter(str(folder / f"faces-{part}{suffix}")) as tar:
             for number, (label, jpeg) in list(enumerate(faces))[5 * part : 5 * part + 5]:
-                tar.write({"__key__": f"{'long' * 30}/{number}", "jpg": jpeg, "cls": 3 * label + 1, "pkl": b"never"})
+                tar.write({"__key__": f"{'long' * 30}/m.0{number}", "jpg": jpeg, "cls": 3 * label + 1, "pkl": b"never"})
     return folder
 
 
@@ -88,12 +88,31 @@ def test_png_payloads(packed, faces, tmp_path):
 
 
 def test_our_shards_keep_their_names_and_are_never_their_own_output(folders, tmp_path):
-    make_shards(folders, tmp_path / "a")
+    make_shards(folders, tmp_path / "a", shard_size=30)
     make_shards(tmp_path / "a", tmp_path / "b")
     assert read_samples(tmp_path / "a") == read_samples(tmp_path / "b")
     assert (tmp_path / "a/classes.json").read_bytes() == (tmp_path / "b/classes.json").read_bytes()
-    with pytest.raises(InputError, match="is the source"):
-        make_shards(tmp_path / "a", tmp_path / "a", recipe="cdl", overwrite=True)
+    for src in ("a", "a/*.tar", "a/shard-000000.tar"):
+        with pytest.raises(InputError, match="is the source"):
+            make_shards(tmp_path / src, tmp_path / "a", recipe="cdl", overwrite=True)
+    shard = tmp_path / "a/shard-000000.tar"
+    shard.write_bytes(shard.read_bytes()[:3000] + b"junk" + shard.read_bytes()[3004:])
+    with pytest.raises(InputError, match="damaged"):
+        open_source(tmp_path / "a")
+
+
+def test_one_of_our_tars_alone_is_a_plain_webdataset(toy_shards):
+    source = open_source(toy_shards / "shard-000001.tar")
+    assert len(source) == 15 and not source.left_out
+
+
+def test_what_a_source_leaves_out_counts_as_skipped(folders, faces, tmp_path):
+    for number in range(20):
+        (folders / f"{number}.jpg").write_bytes(faces[0][1])
+    (folders / "0" / "phone.HEIC").write_bytes(b"ftypheic")
+    with pytest.raises(InputError, match="in no person's folder"):
+        make_shards(folders, tmp_path / "out")
+    assert len(make_shards(folders, tmp_path / "out", max_skipped=0.5).skipped) == 21
 
 
 @pytest.mark.parametrize(
@@ -181,7 +200,7 @@ def test_videos_are_sampled_at_the_chosen_rate(videos, faces, tmp_path):
     assert [len(open_source(videos, Reading(fps))) for fps in (0.01, 0.5, 2, 30)] == [4, 12, 40, 40]
     invoke(main, "degrade", "--src", videos, "--out", tmp_path / "out", "--fps", 1)
     samples = read_samples(tmp_path / "out")
-    assert len(samples) == 20 and samples["000000006"]["json"]["source"] == "1/my clip.MP4#1"
+    assert len(samples) == 20 and samples["000000006"]["json"]["source"] == "1/my clip.MP4#1@1fps"
     for key, sample in samples.items():
         assert int(sample["cls"]) == faces[int(key)][0] and psnr(rgb(sample["jpg"]), rgb(faces[int(key)][1])) > 32
 
@@ -216,6 +235,7 @@ PEOPLE = ["0000045", "0000099", "Ann Lee", "José"]
     [
         "0000045\nAnn Lee\nJosé",
         "\ufeff# overlap\r\n45\r\n\r\n ann lee/ \r\nJose\u0301\r\n",
+        ",id\n0,45\n99,Ann Lee\n2,José\n",
         'id;reason\n45.0;overlap\n"Ann Lee";asked\nJosé;\n;\n',
     ],
 )
@@ -226,7 +246,12 @@ def test_exclusion_lists_as_people_save_them(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("Anne Lee\n45", r"Anne Lee \(line 1\)"), ("45, 99", "one person on each"), ("id\n", "nobody")],
+    [
+        ("Anne Lee\n45", r"Anne Lee \(line 1\)"),
+        ("45, 99", "one person on each"),
+        ("id\n", "nobody"),
+        ("id\n45,99\n45,99", "heading over each"),
+    ],
 )
 def test_no_slip_in_the_list_leaves_someone_in(tmp_path, text, message):
     (tmp_path / "ids.txt").write_text(text)

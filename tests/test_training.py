@@ -99,7 +99,7 @@ def test_a_run_says_its_plan_and_writes_its_files(settings, tmp_path):
 
 def test_a_longer_limit_and_other_workers_give_the_same_weights(settings, tmp_path):
     whole = train(settings, f"out={tmp_path / 'whole'}")
-    train(settings, "train.max_steps=3")
+    train(settings, "train.max_steps=3", "train.lr_drops=[9]")
     resumed = train(settings, "data.workers=1", "train.checkpoint_every=2")
     assert resumed.read_bytes() == whole.read_bytes() and metrics(resumed.parent) == metrics(whole.parent)
 
@@ -128,6 +128,7 @@ def test_a_change_to_the_mathematics_is_refused_by_name(settings, tmp_path):
         "train.lr=0.2": "train.lr was 0.1 and is now 0.2",
         "teacher.train.max_steps=9": "teacher.steps was 4 and is now 9",
         f"data.shards={tmp_path / 'other'}": "data.shards",
+        "train.lr_drops=[2]": "train.lr_drops",
         "train.max_steps=2": "past the limit",
     }.items():
         assert message in invoke(main, *arguments(settings, change), status=2)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrdata.errors import InputError
-from lrdata.files import sha256
+from lrdata.files import sha256, user_path
 from lrdata.images import Pixels
 
 Points = NDArray[np.float64]
@@ -25,7 +25,7 @@ class Detector:
     """`weights` is `"yunet"`, to download it, a YuNet `.onnx`, or a RetinaFace MobileNet-0.25 `.pth`."""
 
     def __init__(self, weights: str | Path) -> None:
-        path = _download_yunet() if weights == "yunet" else Path(weights).expanduser()
+        path = _download_yunet() if weights == "yunet" else user_path(weights)
         if path.suffix.lower() not in (".onnx", ".pth") or not path.is_file():
             raise InputError(f"the detector {weights} is not yunet, a YuNet .onnx file or a RetinaFace .pth file")
         self.sha256 = sha256(path)

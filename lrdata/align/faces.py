@@ -55,6 +55,9 @@ class Faces:
         self.source = source = src if isinstance(src, Source) else open_source(src, reading)
         self._swap = options.swap_red_blue
         excluded = read_exclusions(options.exclude_ids, source.identities) if options.exclude_ids else []
+        if excluded:
+            names = ", ".join(source.identities[person] for person in excluded[:10])
+            reporter.say(f"Leaving out {len(excluded):,}: {names}{', ...' * (len(excluded) > 10)}")
         #: The positions in the source that are wanted.
         self.positions = np.flatnonzero(~np.isin(source.labels, excluded))[: options.limit]
         if not len(self.positions):

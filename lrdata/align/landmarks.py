@@ -39,7 +39,8 @@ def parse_landmarks(path: Path) -> tuple[list[str], Points]:
     """The names and points in a file. One more number, a class before the ten or a score after them, is ignored."""
     names: list[str] = []
     numbers, width = array("d"), 0
-    for line, cells in read_rows(path, " "):
+    for line, row in read_rows(path, " "):
+        cells = list(filter(None, row))
         # A title, a count, or the headings, which pandas numbers if they have no names.
         if not names and (sum(map(_is_number, cells)) < 5 or cells[-5:] in NUMBERED_HEADINGS):
             continue

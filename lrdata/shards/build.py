@@ -26,8 +26,9 @@ from lrdata.randomness import shuffled
 from lrdata.settings import check
 from lrdata.shards import manifest as stored
 from lrdata.shards.folder import ShardFolder
-from lrdata.shards.manifest import Manifest, ShardSettings, Skipped
+from lrdata.shards.manifest import Manifest, ShardSettings
 from lrdata.shards.samples import SampleMaker
+from lrdata.shards.skips import SkipLimit
 from lrdata.shards.tar import TarWriter
 from lrdata.shards.writer import ShardJob
 from lrdata.sources.base import Source
@@ -43,7 +44,7 @@ class ShardOptions(FaceOptions):
     views: int = Field(1, ge=1, le=64)
     seed: int = Field(0, ge=0, lt=2**63)
     shard_size: int | None = Field(None, ge=1)
-    #: The share of the images that may be skipped, where the source's own is too strict.
+    #: The share of the images that may be skipped, where the usual limit is too strict.
     max_skipped: float | None = Field(None, ge=0, le=1)
     overwrite: bool = False
 
@@ -69,13 +70,14 @@ def make_shards(
     )
     faces = Faces(src, chosen, recipe.needs_detector, existing_parent(out), reporter)
     source, total = faces.source, len(faces.positions)
-    if out.exists() and source.kind != "toy" and out.samefile(source.path):
+    read_from = [source.path.resolve()] * (source.kind != "toy") + [tar.resolve().parent for tar in source.tars]
+    if out.resolve() in read_from:
         raise InputError(f"{out} is the source; choose another --out")
     shard_count = math.ceil(total / (chosen.shard_size or default_shard_size(total)))
     membership = np.array_split(shuffled(faces.positions, "shards", chosen.seed), shard_count)
     job = ShardJob(SampleMaker(faces, recipe, chosen.seed, chosen.views if recipe.stages else 0), membership, out)
-    most_skipped = source.most_skipped(total) if chosen.max_skipped is None else int(chosen.max_skipped * total)
-    settings, sample_bytes = _settings(job), _trial(job, most_skipped)
+    skips = SkipLimit(faces, chosen.max_skipped)
+    settings, sample_bytes = _settings(job), _trial(job, skips)
 
     with exclusive(out):
         folder = ShardFolder(out, settings, chosen.overwrite)
@@ -90,7 +92,7 @@ def make_shards(
         reporter.say(f"{source.path}: {total:,} faces of {len(faces.people):,} people")
         folder.begin()
         try:
-            _write(job, folder, missing, chosen.workers or available_cores(), most_skipped, reporter)
+            _write(job, folder, missing, chosen.workers or available_cores(), skips, reporter)
         finally:
             folder.remove_partial_files()
         shards = [folder.finished[number] for number in range(shard_count)]
@@ -99,7 +101,7 @@ def make_shards(
             samples=sum(shard.samples for shard in shards),
             classes=len(faces.people),
             shards=shards,
-            left_out=[Skipped(source=name, cause=cause) for name, cause in source.left_out],
+            left_out=skips.left_out,
         )
         folder.finish(manifest, [source.identities[person] for person in faces.people.tolist()])
     seconds = time.monotonic() - start
@@ -132,7 +134,7 @@ def _settings(job: ShardJob) -> ShardSettings:
     )
 
 
-def _trial(job: ShardJob, most_skipped: int) -> float:
+def _trial(job: ShardJob, skips: SkipLimit) -> float:
     """Make a few samples, and give their mean size in a shard.
 
     That refuses a wholly wrong source before anything is replaced, and compiles the kernels once, before the fork.
@@ -142,15 +144,12 @@ def _trial(job: ShardJob, most_skipped: int) -> float:
     for batch in job.maker.batches(positions):
         tar.add(batch.keys, batch.members)
         skipped += batch.skipped
-    # A share this far over the limit is no accident of sampling.
-    hopeless = len(skipped) / len(positions) > 0.3 + most_skipped / len(job.maker.faces.positions)
-    if hopeless or len(skipped) > most_skipped or not tar.samples:
-        raise _too_many_unreadable(skipped, f"the {len(positions)} images tried")
+    skips.check_trial(skipped, len(positions))
     return (tar.size + len(tar.index())) / len(positions)
 
 
 def _write(
-    job: ShardJob, folder: ShardFolder, missing: Sequence[int], workers: int, most_skipped: int, reporter: Reporter
+    job: ShardJob, folder: ShardFolder, missing: Sequence[int], workers: int, skips: SkipLimit, reporter: Reporter
 ) -> None:
     total = len(job.maker.faces.positions)
     done = total - sum(len(job.membership[number]) for number in missing)
@@ -161,11 +160,5 @@ def _write(
     ):
         for number, shard in results:
             skipped += shard.skipped
-            if len(skipped) > most_skipped:
-                raise _too_many_unreadable(skipped, f"{total:,} images")
+            skips.check(skipped)
             folder.add(number, shard)
-
-
-def _too_many_unreadable(skipped: list[Skipped], among: str) -> InputError:
-    examples = "".join(f"\n  {image.source} {image.cause}" for image in skipped[:5])
-    return InputError(f"{len(skipped):,} of {among} cannot be used, too many to skip without --max-skipped:{examples}")

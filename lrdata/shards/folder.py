@@ -34,6 +34,8 @@ class ShardFolder:
         foreign = {file.name for file in path.iterdir() if file.suffix == ".tar" or file.name in needed}
         if foreign - ours:
             raise InputError(f"{path} holds {min(foreign - ours)}, which lrdata did not write; choose another --out")
+        # An interrupted --overwrite carries on, like any other run.
+        overwrite = overwrite and (self._stored != settings or (path / MANIFEST).exists())
         self._replaced = [path / name for name in sorted(ours)] if overwrite else []
         #: The receipts of the shards that need no more work, by number.
         self.finished: dict[int, Shard] = {}

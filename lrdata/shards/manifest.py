@@ -1,9 +1,11 @@
 """`manifest.json`: what a shard set holds and how it was made. A set without one is unfinished."""
 
+import hashlib
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
 import orjson
+import xxhash
 from pydantic import BaseModel, ConfigDict, Field
 
 from lrdata.errors import InputError
@@ -55,6 +57,10 @@ class Shard(Record):
         """Whether the tar is there at its full size, with its index."""
         path = folder / self.file
         return path.is_file() and path.stat().st_size == self.bytes and path.with_suffix(".idx").is_file()
+
+    def matches_checksum(self, folder: Path) -> bool:
+        with (folder / self.file).open("rb") as file:
+            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest() == self.xxh128
 
 
 class ShardSettings(Record):
@@ -109,7 +115,7 @@ def read_record(path: Path, model: type[Stored]) -> Stored:
     try:
         values = orjson.loads(path.read_bytes())
     except orjson.JSONDecodeError as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+        raise InputError(f"{path} is damaged ({error}); make the set again in an empty folder") from None
     version = values.get("format_version") if isinstance(values, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}, from a later release; upgrade to read it")

@@ -1,12 +1,10 @@
 """`verify`: read a whole shard set, and say what is wrong with it."""
 
-import hashlib
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
 import orjson
-import xxhash
 
 from lrdata.errors import InputError, UnreadableImageError
 from lrdata.images import decode_crop, new_crops
@@ -46,10 +44,10 @@ def verify(folder: str | Path, workers: int | None = None, reporter: Reporter = 
 def _fault(path: Path, shard: Shard, manifest: Manifest, advance: Callable[[int], None]) -> str | None:
     if not shard.is_in(path.parent):
         return f"{path.name} is missing or cut short, or its index is missing"
+    if not shard.matches_checksum(path.parent):
+        return f"{path.name} does not match its checksum"
     expected, crop, entries = extensions(manifest.views), new_crops(1)[0], ["v1.2", str(shard.samples)]
     with path.open("rb") as file:
-        if hashlib.file_digest(file, xxhash.xxh3_128).hexdigest() != shard.xxh128:
-            return f"{path.name} does not match its checksum"
         for name, offset, size in walk_members(file, path):
             extension, data = name.partition(".")[2], file.read(size)
             entries += extension, str(offset), str(size), name

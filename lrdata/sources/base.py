@@ -35,15 +35,15 @@ class Source(ABC):
     fingerprint: str
     #: The name of each image that could not be given a position, and why.
     left_out: Sequence[tuple[str, str]] = ()
-    #: The share of its images that may be skipped before something must be wrong.
-    skippable = 0.01
+    #: The tars that it is read from, which an output must not replace.
+    tars: Sequence[Path] = ()
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def most_skipped(self, images: int) -> int:
-        """How many of `images` may be skipped: the source's share, or in a small set up to ten and a quarter."""
-        return max(int(images * self.skippable), min(10, images // 4))
+    def is_frame(self, name: str) -> bool:
+        """Whether an image is a video's frame, for which it is normal to show no face."""
+        return False
 
     @abstractmethod
     def name(self, position: int) -> str:

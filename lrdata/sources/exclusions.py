@@ -12,7 +12,7 @@ HEADINGS = re.compile(r"((class|person|subject|name)[ _]?)?ids?|identit(y|ies)|n
 
 
 def read_exclusions(path: Path, identities: Sequence[str]) -> list[int]:
-    """The places in `identities` of the people that the file names, one on each line, in its first column.
+    """The places in `identities` of the people that the file names, one on each line.
 
     A name that matches nobody is an error: a typing slip would otherwise leave that person in.
     """
@@ -21,11 +21,14 @@ def read_exclusions(path: Path, identities: Sequence[str]) -> list[int]:
     for place, name in enumerate(identities):
         alike.setdefault(_plain(name), []).append(place)
     rows = list(read_rows(path, ","))
-    headed = bool(rows) and rows[0][1][0] not in exact and HEADINGS.fullmatch(rows[0][1][0].lower())
+    heading = rows[0][1] if rows else []
+    column = next((i for i, cell in enumerate(heading) if cell not in exact and HEADINGS.fullmatch(cell.lower())), None)
     places, strangers = set(), []
-    for line, (name, *rest) in rows[1:] if headed else rows:
-        if not headed and any(_plain(cell) in alike for cell in rest):
-            raise InputError(f"{path}, line {line}: put one person on each line, or a heading over the columns")
+    for line, cells in rows if column is None else rows[1:]:
+        others = cells[1:] if column is None else cells[len(heading) :]
+        if any(_plain(cell) in alike for cell in others):
+            raise InputError(f"{path}, line {line}: put one person on each line, or a heading over each column")
+        name = "".join(cells[column or 0 :][:1])
         matches = exact.get(name) or alike.get(_plain(name), [])
         if len(matches) > 1:
             raise InputError(f"{path}, line {line}: {name} could be {' or '.join(identities[m] for m in matches)}")

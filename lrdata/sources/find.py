@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from lrdata.errors import InputError, unknown
+from lrdata.files import user_path
 from lrdata.shards.manifest import CLASS_NAMES, MANIFEST, WORK_FOLDER
 from lrdata.sources.base import Reading, Source
 from lrdata.sources.folders import IdentityFolders, walk_images
@@ -38,7 +39,7 @@ def open_source(src: str | Path, reading: Reading = Reading()) -> Source:
         return _open_files(path if len(paths) == 1 else path.parent, paths, reading)
     if (path / "train.rec").exists():
         return RecordIO(path / "train.rec")
-    if (path / WORK_FOLDER).exists() or ((path / MANIFEST).exists() and (path / CLASS_NAMES).exists()):
+    if _is_shard_set(path):
         return OwnShards(path)
     packed = [file for file in path.iterdir() if _form(file) and not is_junk(file.name)]
     if not packed:
@@ -53,7 +54,11 @@ def open_source(src: str | Path, reading: Reading = Reading()) -> Source:
 
 
 def data_root() -> Path:
-    return Path(os.environ.get("LRDATA_ROOT") or "data").expanduser().absolute()
+    return user_path(os.environ.get("LRDATA_ROOT") or "data").absolute()
+
+
+def _is_shard_set(folder: Path) -> bool:
+    return (folder / WORK_FOLDER).exists() or ((folder / MANIFEST).exists() and (folder / CLASS_NAMES).exists())
 
 
 def _form(file: Path) -> str | None:
@@ -66,6 +71,8 @@ def _open_files(path: Path, files: list[Path], reading: Reading) -> Source:
     if forms == {"zip"}:
         return ZipArchives(path, files, reading)
     if forms == {"tar"}:
+        if _is_shard_set(files[0].parent) and set(files) == set(files[0].parent.glob("*.tar")):
+            return OwnShards(files[0].parent)
         if len({str(file).removesuffix(".gz") for file in files}) < len(files):
             raise InputError(f"{path} holds the same tars plain and gzipped; give one kind, as '{path}/*.tar'")
         return WebDatasetTars(path, files, reading)
@@ -79,11 +86,11 @@ def _open_files(path: Path, files: list[Path], reading: Reading) -> Source:
 def _find(src: str | Path) -> list[Path]:
     name = src.lower() if isinstance(src, str) else ""
     # A name comes before a folder that happens to share it, such as the output of an earlier run.
-    places = [*(data_root() / folder for folder in DATASETS.get(name, ())), Path(src).expanduser().absolute()]
+    places = [*(data_root() / folder for folder in DATASETS.get(name, ())), user_path(src).absolute()]
     for place in places:
         if place.exists():
             return [place]
-    if matches := glob.glob(str(Path(src).expanduser())):  # noqa: PTH207
+    if matches := glob.glob(str(user_path(src))):  # noqa: PTH207
         return [Path(match).absolute() for match in matches]
     if name in DATASETS:
         raise InputError(

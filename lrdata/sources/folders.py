@@ -6,7 +6,7 @@ from pathlib import Path
 
 import xxhash
 
-from lrdata.errors import InputError, UnreadableImageError
+from lrdata.errors import UnreadableImageError
 from lrdata.ffmpeg_process import ffmpeg_version
 from lrdata.images import MAX_IMAGE_BYTES
 from lrdata.sources.base import Reading
@@ -16,7 +16,7 @@ from lrdata.workers import in_threads
 
 
 class IdentityFolders(NamedImages):
-    """A video's frames are named `VIDEO#0`, `VIDEO#1`, and so on."""
+    """A video's frames are named `VIDEO#0@1fps` and so on, so that landmarks found at one rate never fit another."""
 
     kind = "folders"
 
@@ -38,13 +38,16 @@ class IdentityFolders(NamedImages):
         name = self._names[position]
         return self._spool.read(*self._frames[name]) if name in self._frames else read_image_file(self._prefix + name)
 
+    def is_frame(self, name: str) -> bool:
+        return name.endswith("fps")
+
     def _spool_videos(self, videos: list[str], reading: Reading) -> None:
         from lrdata.sources.video import sample_frames
 
         def spool(video: str) -> str | None:
             try:
                 for number, frame in enumerate(sample_frames(self.path / video, reading.fps, reading.scratch)):
-                    self._frames[f"{video}#{number}"] = self._spool.add(frame), len(frame)
+                    self._frames[f"{video}#{number}@{reading.fps:g}fps"] = self._spool.add(frame), len(frame)
             except UnreadableImageError as error:
                 return str(error)
             return None
@@ -54,10 +57,7 @@ class IdentityFolders(NamedImages):
             for done, fault in enumerate(in_threads(spool, videos, reading.workers)):
                 faults += [(as_text(videos[done]), fault)] if fault else []
                 update(done + 1)
-        if len(faults) > self.most_skipped(len(videos)):
-            raise InputError(f"{len(faults):,} of {len(videos):,} videos cannot be read: {' '.join(faults[0])}")
         self.left_out = faults
-        self.skippable = 0.9  # It is normal for frames to show no face.
 
 
 def walk_images(

@@ -9,7 +9,9 @@ import numpy as np
 from lrdata.errors import InputError
 from lrdata.sources.base import Source
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".pgm", ".ppm", ".gif")
+_READABLE = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".pgm", ".ppm", ".gif")
+# The others cannot be decoded, but should be counted as skipped rather than passed over.
+IMAGE_SUFFIXES = (*_READABLE, ".avif", ".heic", ".heif", ".jp2", ".jxl")
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".ts", ".mts", ".mpg", ".mpeg", ".wmv", ".flv")
 SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _DIGITS = re.compile(r"[0-9]+")
@@ -43,7 +45,8 @@ class NamedImages(Source):
             problem = (
                 "its images are not in a folder for each person" if loose else "it holds no images that we can read"
             )
-            raise InputError(f"{self.path} is not a dataset: {problem}")
+            example = f"; {' '.join(self.left_out[0])}" if self.left_out else ""
+            raise InputError(f"{self.path} is not a dataset: {problem}{example}")
         # People's folders may be wrapped in others, but must have one parent: train/ and test/ are not two people.
         for folder in folders:
             if folder.rpartition("/")[0] != folders[0].rpartition("/")[0]:

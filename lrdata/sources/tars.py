@@ -13,7 +13,7 @@ from lrdata.errors import InputError, UnreadableImageError
 from lrdata.files import OpenFiles
 from lrdata.images import MAX_IMAGE_BYTES
 from lrdata.randomness import Integers
-from lrdata.shards.manifest import read_class_names
+from lrdata.shards.manifest import RESTORE, read_class_names
 from lrdata.shards.members import walk_members
 from lrdata.shards.reader import ShardReader
 from lrdata.sources.base import Reading, Source
@@ -39,6 +39,7 @@ class WebDatasetTars(Source):
 
     def __init__(self, path: Path, tars: list[Path], reading: Reading) -> None:
         self.path, self._tars, self._files = path, list(map(str, tars)), OpenFiles()
+        self.tars = tars
         if any(tar.suffix.lower() != ".tar" for tar in tars):
             self._spool = Spool(reading.scratch)
         listings = []
@@ -49,10 +50,10 @@ class WebDatasetTars(Source):
         self._names = [name for listing in listings for name in listing.names]
         self._rows = np.concatenate([listing.rows for listing in listings])
         self.left_out = [entry for listing in listings for entry in listing.left_out]
-        if len(self.left_out) > self.most_skipped(len(self._names) + len(self.left_out)):
+        if not self._names:
             raise InputError(
-                f"{path} is not a face set in WebDataset form: {' '.join(self.left_out[0])}, and "
-                f"{len(self.left_out):,} samples are like it. If the tar holds a folder for each person, unpack it"
+                f"{path} is not a face set in WebDataset form: no image in it has a .cls with its class. "
+                "If the tar holds a folder for each person, unpack it"
             )
         classes, self.labels = np.unique(self._rows[:, 3], return_inverse=True)
         self.identities = list(map(str, classes.tolist()))
@@ -79,10 +80,9 @@ class WebDatasetTars(Source):
         try:
             with gzip.open(path) if spooled else path.open("rb") as file:
                 for name, offset, size in walk_members(file, path):
-                    folder, slash, base = name.removeprefix("./").rpartition("/")
-                    stem, dot, extension = base.partition(".")
-                    key, extension = folder + slash + stem, dot + extension.lower()
-                    if is_junk(base) or (extension != ".cls" and extension not in IMAGE_SUFFIXES):
+                    key, dot, extension = name.removeprefix("./").rpartition(".")
+                    extension = dot + extension.lower()
+                    if is_junk(name.rpartition("/")[2]) or (extension != ".cls" and extension not in IMAGE_SUFFIXES):
                         continue
                     if key in (labels if extension == ".cls" else images):
                         raise InputError(f"{path} has more than one sample with the key {key}")
@@ -96,7 +96,8 @@ class WebDatasetTars(Source):
             raise InputError(f"{path} is truncated or damaged ({error})") from None
         classes = {key: int(text) for key, text in labels.items() if text.isdigit() and len(text) < 19}
         names = [key for key in images if key in classes]
-        left_out = [(key, "has no .cls with a class in it") for key in images if key not in classes]
+        strays = [key for key in images if key not in classes]  # Unless like KEY.lr0.jpg, which belongs to KEY.
+        left_out = [(key, "has no .cls with a class in it") for key in strays if key.rpartition(".")[0] not in classes]
         left_out += [(key, "has a .cls but no image") for key in labels if key not in images]
         return _Listing(
             names, np.array([(*images[key], classes[key]) for key in names], np.int64).reshape(-1, 4), left_out
@@ -110,6 +111,11 @@ class OwnShards(Source):
 
     def __init__(self, path: Path) -> None:
         self.path, self._reader = path, ShardReader(path)
+        self.tars = [path / shard.file for shard in self._reader.manifest.shards]
+        for shard in self._reader.manifest.shards:
+            # Else a damaged crop would pass into a new set with a good checksum.
+            if not shard.matches_checksum(path):
+                raise InputError(f"{path / shard.file} is damaged; delete it, and {RESTORE}")
         labels = self._reader.labels()
         self._samples = np.argsort([self._reader.key(sample) for sample in range(len(labels))])
         self.labels, self.identities = labels[self._samples], read_class_names(path, self._reader.manifest)

@@ -16,7 +16,10 @@ CONTAINERS = "mov,matroska,avi,mpegts,mpeg,asf,flv"
 
 
 def sample_frames(path: Path, fps: float, scratch: Path | None) -> Iterator[bytes]:
-    """Up to `fps` frames a second from the first on, upright and with square pixels, as high-quality JPEG."""
+    """Up to `fps` frames a second from the first on, upright and with square pixels, as high-quality JPEG.
+
+    A damaged video gives the frames that it can, and then raises.
+    """
     if not path.is_file():
         raise UnreadableImageError("is not a file")
     limits = {"protocol_whitelist": "file", "format_whitelist": CONTAINERS, "max_pixels": MAX_IMAGE_PIXELS}
@@ -33,9 +36,10 @@ def sample_frames(path: Path, fps: float, scratch: Path | None) -> Iterator[byte
         output = frames.output(pattern, vsync="passthrough", pix_fmt="yuvj420p", qmin=1, threads=1, **{"q:v": 1})
         result = run_ffmpeg(output, seconds=600 + path.stat().st_size / 20_000)
         files = sorted(Path(folder).iterdir())
-        if result.returncode or result.stderr or not files:
-            # Without addresses and paths, which would make the manifest differ between runs.
-            complaint = re.sub(r"\[.*? @ .*?\] |file:.*: ", "", result.stderr.decode(errors="replace"))
-            raise UnreadableImageError(f"is not a whole video ({complaint.partition(chr(10))[0] or 'no frames'})")
-        for file in files:
+        kept = [] if result.returncode else files
+        for file in kept:
             yield file.read_bytes()
+        if result.stderr or not kept:
+            # Without addresses and paths, which would make the manifest differ between runs.
+            complaints = re.sub(r"\[.*? @ .*?\] |file:.*: ", "", result.stderr.decode(errors="replace")).splitlines()
+            raise UnreadableImageError(f"is not a whole video, and gave {len(kept)} frames ({''.join(complaints[:1])})")

@@ -13,7 +13,7 @@ from lrdata.errors import InputError, UnreadableImageError
 from lrdata.files import OpenFiles
 from lrdata.images import MAX_IMAGE_BYTES
 from lrdata.sources.base import Reading
-from lrdata.sources.naming import IMAGE_SUFFIXES, NamedImages, is_junk
+from lrdata.sources.naming import IMAGE_SUFFIXES, VIDEO_SUFFIXES, NamedImages, is_junk
 
 LOCAL_HEADER_BYTES = 30
 
@@ -26,16 +26,20 @@ class ZipArchives(NamedImages):
     def __init__(self, path: Path, archives: list[Path], reading: Reading) -> None:
         self.path, self._archives, self._files = path, list(map(str, archives)), OpenFiles()
         rows: dict[str, int] = {}
-        entries = array("q")
+        entries, videos = array("q"), []
         with reading.reporter.task("Listing", len(archives), unit="archives") as update:
             for number, archive in enumerate(archives):
                 for name, entry in _images_in(archive):
+                    if name.lower().endswith(VIDEO_SUFFIXES):
+                        videos.append((name, "is a video in a zip, which must be unpacked"))
+                        continue
                     if name in rows:
                         raise InputError(f"{name} is in {archives[entries[6 * rows[name]]]}, and again in {archive}")
                     rows[name] = len(rows)
                     sizes = entry.compress_size, entry.file_size
                     entries.extend([number, entry.header_offset, *sizes, entry.compress_type, entry.CRC])
                 update(number + 1)
+        self.left_out = videos
         self._arrange(rows)
         self._entries = np.reshape(entries, (-1, 6))[[rows[name] for name in self._names]]
         digest = xxhash.xxh3_128("\0".join(self._names).encode())
@@ -71,7 +75,7 @@ def _images_in(archive: Path) -> list[tuple[str, zipfile.ZipInfo]]:
     images = []
     for entry in entries:
         name = entry.filename.replace("\\", "/").removeprefix("./")
-        if name.lower().endswith(IMAGE_SUFFIXES) and not any(map(is_junk, name.split("/"))):
+        if name.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES) and not any(map(is_junk, name.split("/"))):
             if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise InputError(f"{archive} is encrypted, or is compressed with other than deflate; unpack it first")
             images.append((name, entry))

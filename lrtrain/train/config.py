@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from lrdata.errors import InputError, unknown
+from lrdata.files import user_path
 from lrdata.settings import PIPELINES, Settings, check, find_toml, read_toml
 from lrtrain.models.architectures import BACKBONES
 
@@ -19,7 +20,7 @@ def _known_backbone(name: str) -> str:
 
 
 BackboneName = Annotated[str, AfterValidator(_known_backbone)]
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+UserPath = Annotated[Path, AfterValidator(user_path)]
 
 
 class DataConfig(Settings):
@@ -93,25 +94,26 @@ class RunConfig(Settings):
 def load_config(name: str | Path, overrides: Iterable[str] = ()) -> RunConfig:
     """The config in a TOML file, else the shipped one of that name, with each `dotted.key=value` applied."""
     path = find_toml(name, PIPELINES, "config")
-    values = {"out": f"runs/{path.stem}", **read_toml(path)}
-    overrides = list(overrides)
+    values, overrides = read_toml(path), list(overrides)
     for override in overrides:
         _apply(override, values)
-    return check(RunConfig, values, f"{name} with --set" if overrides else name)
+    return check(RunConfig, {"out": f"runs/{path.stem}", **values}, f"{name} with --set" if overrides else name)
 
 
 def _apply(override: str, values: dict[str, Any]) -> None:
     key, _, text = (part.strip() for part in override.partition("="))
     if not key or not text:
-        raise InputError(f"--set {override}: write dotted.key=value, or dotted.key=none to unset it")
+        raise InputError(f"--set {override}: write dotted.key=value, or dotted.key=none for its default")
     *groups, last = key.split(".")
     for group in groups:
         values = values.setdefault(group, {})
         if not isinstance(values, dict):
             raise InputError(f"--set {override}: {group} is a value, with no keys under it")
     # Bare words stay text until the key's type is known, so that out=007 names a folder.
-    values[last] = None if text.lower() == "none" else text
-    if text[0] in "[\"'":
+    values[last] = text
+    if text.lower() == "none":
+        del values[last]
+    elif text[0] in "[\"'":
         try:
             values[last] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:

@@ -43,7 +43,7 @@ class PhaseFolder:
             learner.restore(tensor_files.read_tensors(self._checkpoint))
         kept = []
         for line in self._metrics.read_bytes().splitlines() if self._metrics.exists() else ():
-            with suppress(ValueError):  # A kill may have cut the last line.
+            with suppress(ValueError, KeyError, TypeError):  # A kill may have cut the last line.
                 if json.loads(line)["step"] <= self.step:
                     kept.append(line + b"\n")
         write_bytes(self._metrics, b"".join(kept))
@@ -64,7 +64,7 @@ class PhaseFolder:
 
     def diverged(self, step: int) -> RunError:
         kept = f"The checkpoint of step {self.step:,} is intact. " if self.step else ""
-        return RunError(f"the {self._phase.name} is no longer finite at step {step:,}. {kept}Try a lower lr")
+        return RunError(f"the {self._phase.name} is no longer finite at step {step:,}. {kept}Try lower learning rates")
 
     def _training(self, step: int) -> dict[str, Any]:
         return {"step": step, "settings": self._phase.mathematics}
@@ -73,10 +73,13 @@ class PhaseFolder:
         if not path.exists():
             return 0
         training = tensor_files.read_description(path, kind).get("training", {})
-        changes = differences(training.get("settings"), self._phase.mathematics)
+        step, phase = int(training.get("step", 0)), self._phase
+        changes = differences(
+            phase.deciding(training.get("settings", {}), step), phase.deciding(phase.mathematics, step)
+        )
         if changes:
             raise InputError(
                 f"{self._phase.out} holds a run with other settings: {'; '.join(changes[:5])}. "
                 "Choose another folder with --set out=..., or delete this one"
             )
-        return int(training["step"])
+        return step

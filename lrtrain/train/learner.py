@@ -3,12 +3,15 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
 
 from lrdata.randomness import random_bits
 from lrtrain.data.stream import Batch
 from lrtrain.losses.objective import Objective
 from lrtrain.models.backbone import Backbone, to_input
 from lrtrain.train.phase import Phase
+
+SETTLED_STEPS, SETTLING_BATCHES = 100, 8
 
 
 class Learner:
@@ -40,6 +43,17 @@ class Learner:
         self._optimiser.param_groups[0]["lr"] = self._phase.learning_rate(step)
         self._optimiser.step()
         return {name: loss.detach() for name, loss in losses.items()}
+
+    def settle(self) -> None:
+        """After a short run, measure BatchNorm's statistics afresh.
+
+        Its running averages still lag the weights then, enough for a teacher's outputs to overflow.
+        """
+        phase = self._phase
+        if phase.steps < SETTLED_STEPS:
+            self._reseed("settle", 0)
+            batches = (phase.stream.batch(step).images for step in range(min(phase.steps, SETTLING_BATCHES)))
+            update_bn((to_input(images, self._device) for images in batches), self.backbone)
 
     def state(self) -> dict[str, Tensor]:
         """Everything that the next step depends on, besides its number."""

@@ -50,6 +50,7 @@ def train(
             if stopping:
                 break
         if folder.step == phase.steps:
+            learner.settle()
             folder.finish(learner)
     if stop.is_set():
         raise RunError(f"stopped at step {folder.step:,} of the {phase.name}; run the same command to carry on")

@@ -1,5 +1,6 @@
 """One network's training: the teacher's, or the student's."""
 
+import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,3 +33,11 @@ class Phase:
         """The rate of a step, counted from 0."""
         epochs_done = step // self.stream.order.steps_per_epoch
         return float(self.schedule.lr / 10 ** sum(epochs_done >= drop for drop in self.schedule.lr_drops))
+
+    def deciding(self, mathematics: dict[str, Any], step: int) -> dict[str, Any]:
+        """`mathematics` without the drops in the learning rate that are still ahead after `step` steps."""
+        mathematics = copy.deepcopy(mathematics)
+        schedule = (mathematics.get("teacher") or {} if self.name == "teacher" else mathematics).get("train", {})
+        ahead = step / self.stream.order.steps_per_epoch
+        schedule["lr_drops"] = [drop for drop in schedule.get("lr_drops", []) if drop < ahead]
+        return mathematics
