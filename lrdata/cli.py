@@ -52,7 +52,9 @@ def degrade(
     fps: Fps = 1.0,
     limit: Limit = None,
     max_skipped: Annotated[float | None, Option(help="The share that may be unusable.", show_default="0.01")] = None,
-    shard_size: Annotated[int | None, Option(help="Most samples in a shard.", show_default="500 to 10,000")] = None,
+    shard_size: Annotated[
+        int | None, Option(help="Most samples in a shard.", show_default="1/128 of the set, up to 10,000")
+    ] = None,
     workers: Workers = None,
     overwrite: Overwrite = False,
 ) -> None:

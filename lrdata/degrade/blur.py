@@ -50,19 +50,21 @@ def chain(first: Floats, second: Floats) -> Floats:
 def convolve(planes: Planes, size: int, taps: Floats) -> None:
     """Filter each plane in place with a square of mostly zero `taps`, with a reflect-101 border."""
     radius = len(taps) // 2
-    sources = np.array([reflect(i - radius, size) for i in range(size + 2 * radius)])
-    padded = np.empty((len(sources), len(sources)), np.float32)
+    width = size + 2 * radius
+    # Flat, so that each tap is one long loop. The sums between the rows' ends are thrown away.
+    padded, total = np.zeros(width * (width + 1), np.float32), np.empty(size * width, np.float32)
+    sources = np.array([reflect(i - radius, size) for i in range(width)], np.uint64)
     for channel in range(len(planes)):
-        for y in range(len(sources)):
-            for x in range(len(sources)):
-                padded[y, x] = planes[channel, sources[y], sources[x]]
-        total = np.zeros((size, size), np.float32)
+        for y in range(width):
+            row, source = padded[y * width :], planes[channel, sources[y]]
+            for x in range(width):
+                row[x] = source[sources[x]]
+        total[:] = 0.5
         for dy, dx in np.argwhere(taps):
-            weight = taps[dy, dx]
-            for y in range(size):
-                row, shifted = total[y], padded[y + dy, dx:]
-                for x in range(size):
-                    row[x] += weight * shifted[x]
+            weight, shifted = taps[dy, dx], padded[dy * width + dx :]
+            for i in range(len(total)):
+                total[i] += weight * shifted[i]
         for y in range(size):
+            sums, target = total[y * width :], planes[channel, y]
             for x in range(size):
-                planes[channel, y, x] = np.rint(total[y, x])
+                target[x] = np.int32(np.floor(sums[x]))

@@ -73,7 +73,7 @@ def make_shards(
     read_from = [source.path.resolve()] * (source.kind != "toy") + [tar.resolve().parent for tar in source.tars]
     if out.resolve() in read_from:
         raise InputError(f"{out} is the source; choose another --out")
-    shard_count = math.ceil(total / (chosen.shard_size or default_shard_size(total)))
+    shard_count = math.ceil(total / (chosen.shard_size or default_shard_size(total, faces.detector is not None)))
     membership = np.array_split(shuffled(faces.positions, "shards", chosen.seed), shard_count)
     job = ShardJob(SampleMaker(faces, recipe, chosen.seed, chosen.views if recipe.stages else 0), membership, out)
     skips = SkipLimit(faces, chosen.max_skipped)
@@ -109,9 +109,9 @@ def make_shards(
     return manifest
 
 
-def default_shard_size(images: int) -> int:
+def default_shard_size(images: int, detecting: bool) -> int:
     """Enough shards to keep a node's workers busy. It must not depend on how many there are."""
-    return min(max(math.ceil(images / 128), 500), 10_000)
+    return min(max(math.ceil(images / 128), 50 if detecting else 500), 10_000)
 
 
 def _settings(job: ShardJob) -> ShardSettings:
@@ -139,7 +139,9 @@ def _trial(job: ShardJob, skips: SkipLimit) -> float:
 
     That refuses a wholly wrong source before anything is replaced, and compiles the kernels once, before the fork.
     """
-    positions = np.concatenate(job.membership[:TRIAL_IMAGES])[:TRIAL_IMAGES]
+    positions = np.concatenate(job.membership[:TRIAL_IMAGES])[
+        : TRIAL_IMAGES // 2 if job.maker.faces.detector else TRIAL_IMAGES
+    ]
     tar, skipped = TarWriter(io.BytesIO(), stored.extensions(job.maker.views)), []
     for batch in job.maker.batches(positions):
         tar.add(batch.keys, batch.members)

@@ -33,7 +33,9 @@ def sample_frames(path: Path, fps: float, scratch: Path | None) -> Iterator[byte
     )
     with tempfile.TemporaryDirectory(prefix=".frames-", dir=scratch) as folder:
         pattern = f"file:{folder.replace('%', '%%')}/%09d.jpg"
-        output = frames.output(pattern, vsync="passthrough", pix_fmt="yuvj420p", qmin=1, threads=1, **{"q:v": 1})
+        output = frames.output(
+            pattern, vsync="passthrough", pix_fmt="yuvj420p", qmin=1, huffman="default", threads=1, **{"q:v": 1}
+        )
         result = run_ffmpeg(output, seconds=600 + path.stat().st_size / 20_000)
         files = sorted(Path(folder).iterdir())
         kept = [] if result.returncode else files
