@@ -1,7 +1,10 @@
 """Encoded images to pixels and back. Pixels are BGRX: uint8 of shape (height, width, 4), the last byte unused."""
 
 import io
+import re
 import warnings
+from functools import cache
+from itertools import groupby
 from typing import Final
 
 import cv2
@@ -20,11 +23,38 @@ HIGH_QUALITY: Final = 95
 # Pillow's other formats include some that it opens by running a program.
 PILLOW_FORMATS: Final = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF")
 EXIF_ORIENTATION: Final = 0x0112
+RESTART_SEGMENT_BYTES: Final = 6
+_RESTART, _END = re.compile(rb"\xff[\xd0-\xd7]"), b"\xff\xd9"
 
 
 def encode_jpeg(pixels: Pixels, quality: int = HIGH_QUALITY) -> bytes:
     """A baseline 4:2:0 JPEG, byte for byte libjpeg's default. simplejpeg's encoder always takes the inexact DCT."""
     return cv2.imencode(".jpg", pixels, (cv2.IMWRITE_JPEG_QUALITY, quality))[1].tobytes()
+
+
+def encode_crops(crops: Pixels, qualities: list[int]) -> list[bytes]:
+    """`encode_jpeg` of each, to the byte. Neighbours of one quality share a call, whose set-up is a fifth of the cost.
+
+    They go in as one tall image with a restart marker after each crop, which leaves each crop's data just as it would
+    be alone.
+    """
+    jpegs: list[bytes] = []
+    # A JPEG is at most 65,500 pixels tall.
+    for (_, quality), same in groupby((row // 512, quality) for row, quality in enumerate(qualities)):
+        tall = crops[len(jpegs) : len(jpegs) + len(list(same))].reshape(-1, CROP_SIZE, 4)
+        settings = cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_RST_INTERVAL, (CROP_SIZE // 16) ** 2
+        data, header = cv2.imencode(".jpg", tall, settings)[1].tobytes(), _crop_header(quality)
+        scans = _RESTART.split(data[len(header) + RESTART_SEGMENT_BYTES : -len(_END)])
+        jpegs += [b"".join((header, scan, _END)) for scan in scans]
+    return jpegs
+
+
+@cache
+def _crop_header(quality: int) -> bytes:
+    """All that comes before a crop's coded data."""
+    jpeg = encode_jpeg(new_crops(1)[0], quality)
+    scan = jpeg.rindex(b"\xff\xda") + 2
+    return jpeg[: scan + int.from_bytes(jpeg[scan : scan + 2])]
 
 
 def decode(data: bytes) -> Pixels:

@@ -23,7 +23,7 @@ from PIL import Image
 import lrdata
 from lrdata import InputError, RunError, ShardReader, make_shards
 from lrdata.cli import main
-from lrdata.images import decode, encode_jpeg
+from lrdata.images import decode, encode_crops, encode_jpeg
 from lrdata.shards.tar import TarWriter
 from lrdata.sources.folders import IdentityFolders
 from lrdata.sources.toy import ToyFaces
@@ -57,6 +57,17 @@ def test_encoder_is_libjpeg_at_its_defaults(faces):
     expected = io.BytesIO()
     Image.fromarray(rgb(faces[0][1])).save(expected, "JPEG", quality=40)
     assert (rgb(encode_jpeg(decode(faces[0][1]), 40)) == rgb(expected.getvalue())).all()
+
+
+@given(st.lists(st.sampled_from([1, 20, 95, 100]), min_size=1, max_size=20), st.integers(0, 99))
+def test_crops_encoded_together_are_those_encoded_alone(qualities, seed):
+    crops = np.random.default_rng(seed).integers(0, 256, (len(qualities), 112, 112, 4), np.uint8)
+    assert encode_crops(crops, sorted(qualities)) == list(map(encode_jpeg, crops, sorted(qualities)))
+
+
+def test_more_crops_than_one_jpeg_can_hold():
+    crops = np.zeros((600, 112, 112, 4), np.uint8)
+    assert encode_crops(crops, [50] * 600) == [encode_jpeg(crops[0], 50)] * 600
 
 
 def test_manifest_describes_the_files(toy_shards):

@@ -49,10 +49,8 @@ def tabulate(steps: list[Step]) -> NDArray[np.float64]:
 
 
 @kernel
-def interpret(
-    images: Packed, sizes: Integers, table: NDArray[np.float64], work: Planes, resizes: Resizes, out: Packed
-) -> None:
-    """Take each image through its steps into `out`, which may be `images`, and update `sizes`."""
+def interpret(images: Packed, sizes: Integers, table: NDArray[np.float64], work: Planes, resizes: Resizes) -> None:
+    """Take each image through its steps, in place, and update `sizes`."""
     planes, spare, no_blur = work[:3], work[3:], np.ones(1, np.float32)
     for i in range(len(images)):
         size = sizes[i]
@@ -82,7 +80,7 @@ def interpret(
                 else:
                     _in_place(planes, size, step, spare)
         _resample(planes, size, size, False, (x_taps, y_taps), True, spare, resizes)
-        pack(planes, out[i])
+        pack(planes, images[i])
         sizes[i] = size
 
 

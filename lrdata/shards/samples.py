@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 from typing import NamedTuple
 
+import numpy as np
 import orjson
 
 from lrdata.align.faces import Faces
-from lrdata.degrade.executor import Executor
+from lrdata.degrade.executor import Executor, Program
 from lrdata.degrade.opening import Openings
 from lrdata.degrade.plan import Plans, draw_plans
 from lrdata.degrade.recipe import Recipe
@@ -20,8 +20,9 @@ from lrdata.randomness import Integers
 from lrdata.shards.manifest import Skipped
 
 PLANS_AT_ONCE = 1024
-#: Each phase runs over this many images, enough to keep its code hot and few enough to keep them in the cache.
-IMAGES_AT_ONCE = 64
+SAMPLES_AT_ONCE = 128
+#: Decoded, degraded and encoded together: enough to keep each phase's code hot, and few enough to stay in the cache.
+IMAGES_AT_ONCE = 32
 
 
 class Batch(NamedTuple):
@@ -49,7 +50,7 @@ class SampleMaker:
 
     def batches(self, positions: Integers) -> Iterator[Batch]:
         """The samples at `positions`, in order, a few at a time."""
-        size = len(self._workspace.crops)
+        size = max(len(self._workspace.crops), SAMPLES_AT_ONCE)
         for first in range(0, len(positions), PLANS_AT_ONCE):
             chunk = positions[first : first + PLANS_AT_ONCE]
             plans = [draw_plans(self.recipe, self.seed, chunk, view) for view in range(self.views)]
@@ -59,32 +60,42 @@ class SampleMaker:
 
     @cached_property
     def _workspace(self) -> _Workspace:
-        # Starting ffmpeg costs as much as coding a hundred images.
-        size = PLANS_AT_ONCE if self.recipe.stage_names & CODECS.keys() else IMAGES_AT_ONCE
         opens = self.faces.raw or self.recipe.needs_detector
+        size = SAMPLES_AT_ONCE if opens else IMAGES_AT_ONCE
+        if self.recipe.stage_names & CODECS.keys():
+            size = PLANS_AT_ONCE  # Starting ffmpeg costs as much as coding a hundred images.
         return _Workspace(Executor(), new_crops(size), [new_crops(size) for _ in range(opens * self.views)])
 
     def _batch(self, positions: Integers, plans: list[Plans]) -> Batch:
         executor, crops, starts = self._workspace
+        # Views of one quality are encoded faster side by side.
+        order = np.argsort(plans[0].quality, kind="stable") if plans else np.arange(len(positions))
+        positions, plans = positions[order], [view[order] for view in plans]
         faces, keys = self.faces, positions.tolist()
         names = list(map(faces.source.name, keys))
         openings = [Openings(view, start, faces.detector) for view, start in zip(plans, starts, strict=False)]
         jpegs, skipped = [], []
-        for row, (key, crop) in enumerate(zip(keys, crops, strict=False)):
-            try:
-                jpeg, photo = faces.load(key, crop)
-                for opening in openings:
-                    opening.open(row, crop, photo)
-            except UnreadableImageError as error:
-                jpeg = b""
-                skipped.append(Skipped(source=names[row], cause=str(error)))
-            jpegs.append(jpeg)
-        if openings:
-            views = [executor.make_views(opening.starts, opening.remaining()) for opening in openings]
-        else:
-            views = [executor.make_views(crops[: len(keys)], view) for view in plans]
+        programs: list[Program] = []
+        views: list[list[bytes]] = [[] for _ in plans]
+        for first in range(0, len(keys), len(crops)):
+            images = crops[: len(keys) - first]
+            for row, crop in enumerate(images, first):
+                try:
+                    jpeg, photo = faces.load(keys[row], crop)
+                    for opening in openings:
+                        opening.open(row, crop, photo)
+                except UnreadableImageError as error:
+                    jpeg = b""
+                    skipped.append(Skipped(source=names[row], cause=str(error)))
+                jpegs.append(jpeg)
+            # Openings change the plans, and take the whole batch in one go.
+            programs = programs or [Program(view) for view in [each.remaining() for each in openings] or plans]
+            for view, program in enumerate(programs):
+                start = openings[view].starts if openings else images
+                views[view] += executor.run(start, program, first, keep=not openings and view < self.views - 1)
         template = b'{"source":%%b,"views":[%b]}' % b",".join([b"%b"] * self.views)
         parts = zip(map(orjson.dumps, names), *(view.as_json() for view in plans), strict=True)
         labels = [b"%d" % label for label in faces.classes[positions].tolist()]
         members = [jpegs, labels, *views, [template % part for part in parts]]
-        return Batch(list(compress(keys, jpegs)), [list(compress(each, jpegs)) for each in members], skipped)
+        rows = [row for row in np.argsort(order).tolist() if jpegs[row]]
+        return Batch([keys[row] for row in rows], [[each[row] for row in rows] for each in members], skipped)
