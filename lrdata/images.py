@@ -28,7 +28,7 @@ _RESTART, _END = re.compile(rb"\xff[\xd0-\xd7]"), b"\xff\xd9"
 
 
 def encode_jpeg(pixels: Pixels, quality: int = HIGH_QUALITY) -> bytes:
-    """A baseline 4:2:0 JPEG, byte for byte libjpeg's default. simplejpeg's encoder always takes the inexact DCT."""
+    """A baseline 4:2:0 JPEG, byte for byte libjpeg's default. simplejpeg's encoder would take the inexact DCT."""
     return cv2.imencode(".jpg", pixels, (cv2.IMWRITE_JPEG_QUALITY, quality))[1].tobytes()
 
 
