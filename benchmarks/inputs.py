@@ -28,10 +28,10 @@ def as_recordio(faces, folder):
     return folder / "train.rec"
 
 
-def as_folders(faces, folder):
+def as_folders(faces, folder, suffix=".jpg"):
     for number, (label, jpeg) in enumerate(faces):
         (folder / str(label)).mkdir(exist_ok=True)
-        (folder / str(label) / f"{number}.jpg").write_bytes(jpeg)
+        (folder / str(label) / f"{number}{suffix}").write_bytes(jpeg)
     return folder
 
 

@@ -94,6 +94,7 @@ class Pipeline:
     landmarks: Path | None = None
     detector: Path | None = None
     mtime: int | None = 0
+    views: int = 1
 
     def __call__(self, samples, out, number):
         cv2.setNumThreads(1)
@@ -112,12 +113,13 @@ class Pipeline:
                         continue
                     face = Face(face.image, points, detect)
                     data = encode(warp(face.image, fit(points), border=cv2.BORDER_CONSTANT), 95)
-                elif is_frame:
-                    data = encode(data, 95)
+                elif is_frame or name.endswith(".png"):
+                    data = encode(face.image, 95)
                 sample = {"__key__": f"{count:09d}", "jpg": data, "cls": label, "json": {"source": name, "views": []}}
-                if degrade:
+                for slot in range(self.views if degrade else 0):
                     view, steps = degrade(face, rng)
-                    sample["lr0.jpg"], sample["json"]["views"] = encode(view, steps[-1]["quality"]), [steps]
+                    sample[f"lr{slot}.jpg"] = encode(view, steps[-1]["quality"])
+                    sample["json"]["views"].append(steps)
                 tar.write(sample)
 
 

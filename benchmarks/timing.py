@@ -13,7 +13,7 @@ def take_turns(contenders, out, rounds):
             start = time.perf_counter()
             run(out)
             seconds[name].append(time.perf_counter() - start)
-            shutil.rmtree(out)
+            shutil.rmtree(out, ignore_errors=True)
     return seconds
 
 

@@ -7,6 +7,7 @@ is plain vector loads, where a general warp must fetch every pixel alone.
 from typing import Final
 
 import numpy as np
+from numpy import float32, int32, uint32, uint64
 from numpy.typing import NDArray
 
 from lrdata.degrade.banded import PLANE, SIDE, Planes
@@ -15,6 +16,8 @@ from lrdata.jit import inlined, kernel
 
 #: Positions are fixed point.
 PIXEL: Final = 1 << 16
+#: Where each of a run's numbers starts in a round, which holds one run of each row.
+COLUMN, CORNER, X_PART, Y_PART, Y_SLOPE, ROUND = range(0, 6 * SIDE, SIDE)
 
 
 @inlined
@@ -30,33 +33,59 @@ def warp(source: Planes, size: int, matrix: NDArray[np.float64], out: Planes) ->
     gain = PIXEL / (a * d - b * c)
     a, b, c, d = d * gain, -b * gain, -c * gain, a * gain
     tx, ty = -a * tx - b * ty, -c * tx - d * ty
-    dx, dy, last = round(a), round(c), (size - 1) * PIXEL
-    # Run lengths are worked out in floats, whose minimum needs no branch: these would all be mispredicted.
-    per_x, per_y = 1 / max(abs(dx - PIXEL), 0.01), 1 / max(abs(dy), 0.01)
-    # Flipping a fraction's bits turns the room behind it into the room ahead.
-    x_flip, y_flip = (PIXEL - 1) * (dx >= PIXEL), (PIXEL - 1) * (dy >= 0)
-    for row in range(size):
+    dx, dy, xs, ys = _rounded(a, 22), _rounded(c, 22), np.empty(SIDE, int32), np.empty(SIDE, int32)
+    for row in range(SIDE):
         # The slopes are rounded, so anchor the row at its middle.
-        x = round(b * row + tx + (a - dx) * size / 2)
-        y = round(d * row + ty + (c - dy) * size / 2)
-        column = 0
-        while column < size:
-            left, x_part, top, y_part, y_slope = x // PIXEL, x % PIXEL, y // PIXEL, y % PIXEL, dy
-            further = min((x_part ^ x_flip) * per_x, (y_part ^ y_flip) * per_y, WORDS - 1.0, size - 2.0 - left)
-            if not 0 <= y < last:
-                top, y_part, y_slope = min(max(top, 0), size - 1), 0, 0
-            if not 0 <= x < last:
-                left, x_part, further = min(max(left, 0), size - 1), 0, 0.0
-            run = int(further) + 1
+        xs[row] = _rounded(b * row + tx + (a - dx) * size / 2, 30)
+        ys[row] = _rounded(d * row + ty + (c - dy) * size / 2, 30)
+    runs = _runs(xs, ys, dx, dy, size)
+    for row in range(size):
+        for at in range(row, len(runs), ROUND):
+            column = runs[uint64(at + COLUMN)]
+            if column == size:
+                break
             # Each store is a whole vector. What overshoots the run is overwritten, or falls between the planes.
-            across, down = ramp() * dx + x_part, ramp() * y_slope + y_part
+            across = ramp() * dx + runs[uint64(at + X_PART)]
+            down = ramp() * runs[uint64(at + Y_SLOPE)] + runs[uint64(at + Y_PART)]
             half = shift_down(across, 4) & 1  # On average, what the mixes lose by rounding down.
+            corner = runs[uint64(at + CORNER)]
             for start in range(0, 3 * PLANE, PLANE):
-                at = start + top * SIDE + left
-                upper = _mix(load(source, at), load(source, at + 1), across)
-                lower = _mix(load(source, at + SIDE), load(source, at + SIDE + 1), across)
+                upper = _mix(load(source, start + corner), load(source, start + corner + 1), across)
+                lower = _mix(load(source, start + corner + SIDE), load(source, start + corner + SIDE + 1), across)
                 store(out, start + row * SIDE + column, _mix(upper, lower, down) + half)
-            column, x, y = column + run, x + run * dx, y + run * dy
+
+
+@inlined
+def _rounded(value: float, bits: int) -> int32:
+    """The limit keeps positions within 32 bits. Only a warp that shrinks the face to a dot reaches it."""
+    return int32(np.rint(min(max(value, -float(1 << bits)), float(1 << bits))))
+
+
+@kernel
+def _runs(xs: NDArray[int32], ys: NDArray[int32], dx: int32, dy: int32, size: int) -> NDArray[np.uint16]:
+    """Cut the rows that start at `xs` and `ys` into runs. Each round finds the next of every row, as one vector loop."""
+    runs, columns = np.empty((size + 1) * ROUND, np.uint16), np.zeros(SIDE, int32)
+    # A little short, so that float32's rounding never takes a run too far.
+    per_x, per_y = float32(0.9999 / max(abs(dx - PIXEL), 0.01)), float32(0.9999 / max(abs(dy), 0.01))
+    # Flipping a fraction's bits turns the room behind it into the room ahead.
+    x_flip, y_flip, edge = (PIXEL - 1) * (dx >= PIXEL), (PIXEL - 1) * (dy >= 0), int32(size - 1)
+    for first in range(0, len(runs), ROUND):
+        found, least = runs[first:], int32(size)
+        for row in range(SIDE):
+            x, y, column = xs[row], ys[row], columns[row]
+            left, x_part, top, y_part = int32(x >> 16), x & (PIXEL - 1), int32(y >> 16), y & (PIXEL - 1)
+            room = min(float32(int32(x_part ^ x_flip)) * per_x, float32(int32(y_part ^ y_flip)) * per_y)
+            further = min(int32(min(room, float32(WORDS - 1))), int32(edge - 1 - left))
+            x_inside, y_inside = uint32(left) < uint32(edge), uint32(top) < uint32(edge)
+            found[COLUMN + row] = min(column, int32(size))
+            found[CORNER + row] = min(max(top, int32(0)), edge) * SIDE + min(max(left, int32(0)), edge)
+            found[X_PART + row], found[Y_PART + row] = x_part if x_inside else 0, y_part if y_inside else 0
+            found[Y_SLOPE + row] = dy if y_inside else 0
+            run = further + 1 if x_inside else 1
+            xs[row], ys[row], columns[row], least = x + run * dx, y + run * dy, column + run, min(least, column)
+        if least == size:
+            break
+    return runs
 
 
 @kernel
