@@ -102,10 +102,10 @@ def align(
     workers: Workers = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Find each raw photo's landmarks once, for `degrade --landmarks` to reuse."""
+    """Write a file of each raw photo's landmarks, for --landmarks to reuse. It writes no images."""
     reporter = TerminalReporter()
     missed = lrdata.find_landmarks(reporter=reporter, **_options(context))
-    reporter.say(f"Wrote {out}. Images with no face, or unreadable: {len(missed):,}")
+    reporter.say(f"Wrote the landmarks to {out}. Images with no face, or unreadable: {len(missed):,}")
     for name in missed[:SHOWN]:
         reporter.say(f"  {name}")
 
@@ -201,7 +201,9 @@ def calibrate(
     out: Annotated[Path, Option(help="The recipe to write, as .toml. A sheet goes beside it, as .png.")],
     reference: Annotated[str, Option(help="HR faces to degrade: shards, or any other --src.")] = "shards",
     landmarks: Annotated[Path | None, Option(help="For a reference of raw photos.")] = None,
-    detector: DetectorName = None,
+    detector: Annotated[
+        str | None, Option(help=f"Finds how the crops are framed: {DETECTORS}.", show_default="yunet, if needed")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Fit a recipe to a camera: size, blur, noise, compression, exposure and colour."""

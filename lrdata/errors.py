@@ -1,7 +1,7 @@
 """The failures that are told to the user in a sentence, with no traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class InputError(Exception):
@@ -19,6 +19,11 @@ class RunError(Exception):
 def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
     """A message for a name that is not among `choices`, with the nearest one that is."""
     choices = list(choices)
-    nearest = difflib.get_close_matches(str(name), choices, n=1)
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return f"unknown {kind} {name!r}.{hint} Choices: {', '.join(choices)}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """The first few, for a message."""
+    return ", ".join([*names[:most], *["..."] * (len(names) > most)])

@@ -7,8 +7,9 @@ from lrdata.lazy import lazy_names
 if TYPE_CHECKING:
     from lrtrain.evaluate.benchmarks import score as score
     from lrtrain.evaluate.cem import cem as cem
-    from lrtrain.evaluate.embed import embed_files as embed_files
     from lrtrain.evaluate.embed import embed_images as embed_images
+    from lrtrain.evaluate.embed_folder import embed_files as embed_files
+    from lrtrain.evaluate.embed_folder import embed_photos as embed_photos
     from lrtrain.evaluate.report.page import write_report as write_report
     from lrtrain.evaluate.sets.find import find_benchmarks as find_benchmarks
     from lrtrain.matchers.experiment import compare_alignments as compare_alignments
@@ -25,8 +26,9 @@ __getattr__ = lazy_names(
     {
         "cem": "lrtrain.evaluate.cem",
         "compare_alignments": "lrtrain.matchers.experiment",
-        "embed_files": "lrtrain.evaluate.embed",
+        "embed_files": "lrtrain.evaluate.embed_folder",
         "embed_images": "lrtrain.evaluate.embed",
+        "embed_photos": "lrtrain.evaluate.embed_folder",
         "export_onnx": "lrtrain.models.export",
         "find_benchmarks": "lrtrain.evaluate.sets.find",
         "fit_matcher": "lrtrain.matchers.fit",

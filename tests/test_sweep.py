@@ -13,8 +13,8 @@ import lrtrain
 from lrdata import InputError
 from lrdata.sources.toy import ToyFaces
 from lrtrain.cli import main
+from lrtrain.evaluate.differences import paired_difference
 from lrtrain.evaluate.results import Figure
-from lrtrain.sweep.statistics import paired_difference
 from lrtrain.sweep.summary import Cell, Summary
 
 SWEEP = """

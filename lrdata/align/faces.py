@@ -13,7 +13,7 @@ from lrdata.align.detectors import Detector, Points
 from lrdata.align.groups import mostly_raw
 from lrdata.align.landmarks import read_landmarks
 from lrdata.align.photo import Photo
-from lrdata.errors import InputError, RunError, UnreadableImageError
+from lrdata.errors import InputError, RunError, UnreadableImageError, some
 from lrdata.images import Pixels, decode, decode_crop, encode_jpeg, new_crops
 from lrdata.progress import SILENT, Reporter
 from lrdata.settings import Settings
@@ -54,8 +54,7 @@ class Faces:
         self._swap = options.swap_red_blue
         excluded = read_exclusions(options.exclude_ids, source.identities) if options.exclude_ids else []
         if excluded:
-            names = ", ".join(source.identities[person] for person in excluded[:10])
-            reporter.say(f"Leaving out {len(excluded):,}: {names}{', ...' * (len(excluded) > 10)}")
+            reporter.say(f"Leaving out {len(excluded):,}: {some([source.identities[each] for each in excluded], 10)}")
         if options.only_ids:
             others = set(range(len(source.identities))) - set(read_exclusions(options.only_ids, source.identities))
             excluded = sorted({*excluded, *others})

@@ -118,10 +118,10 @@ class Cropper:
         photo, placed = self.photo(number, landmarks)
         if restore or placed:
             crop = restore(photo).aligned() if restore else photo.crop()
+        elif self.method == "as given":
+            crop = np.asarray(cv2.resize(photo.pixels, (CROP_SIZE, CROP_SIZE), interpolation=cv2.INTER_CUBIC))
         else:
-            shrinking = self.method != "as given" and min(photo.pixels.shape[:2]) > CROP_SIZE
-            method = cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC
-            crop = np.asarray(cv2.resize(photo.pixels, (CROP_SIZE,) * 2, interpolation=method))
+            crop = photo.resized()
         return crop, photo.eye_distance, self.aligns and not placed
 
     @property

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import tomli_w
 from PIL import Image, ImageDraw
 
+from lrdata.align.detectors import Detector
 from lrdata.align.faces import FaceOptions, Faces
 from lrdata.align.photo import Photo
 from lrdata.align.template import CROP_SIZE, EYE_DISTANCE
 from lrdata.calibrate.camera import LARGEST_IPD, SMALLEST_IPD, Fitted, Form, as_recipe
+from lrdata.calibrate.framing import ALIGNED, Box, usual_box
 from lrdata.calibrate.search import search, views
 from lrdata.calibrate.traits import Gap, gap, traits
 from lrdata.degrade.executor import Executor
@@ -60,23 +61,29 @@ def fit_recipe(
 ) -> Calibration:
     """Fit size, blur, noise, compression, exposure and colour to the face crops under `src`.
 
-    `reference` is any source of HR faces, best the set that will be trained on. `options` are its `FaceOptions`.
+    `reference` is any source of HR faces, best the set that will be trained on. `options` are its `FaceOptions`, and
+    their detector also finds how crops that are not 112x112 are framed.
     """
     images, unreadable = _read_crops(Path(src))
-    hr = _read_reference(Faces(reference, check(FaceOptions, options, "options"), reporter=reporter))
-    crops = np.stack([_enlarged(image) for image in images])
+    face_options = check(FaceOptions, options, "options")
+    faces = Faces(reference, face_options, bool(face_options.detector), reporter=reporter)
+    hr, box = _read_reference(faces), _framing(images, faces.detector, reporter)
+    part = box.within_the_crop()
+    crops = box.cut(part, np.stack([Photo.of_crop(image).resized() for image in images]))
     if np.median(crops[..., :3].std(axis=(1, 2)).max(axis=1)) < 1:
         raise InputError(f"most of the images in {src} are blank")
     real = traits(crops)
     # An even sample of their brightnesses. Half at least are kept back, so that the gap is measured on other faces.
     chosen = np.argsort(traits(hr)[:, 0])[1 :: max(len(hr) // FITTED_ON, 2)]
     first, others = hr[chosen], np.delete(hr, chosen, axis=0)
-    fitted, form = search(real, first, _known(images), reporter)
+    fitted, form = search(real, first, part, _known(images, box), reporter)
     if form.ipds:
-        fitted = fitted._replace(ipd=float(np.median(form.ipds)))
-    recipe, synthetic = as_recipe(fitted, form, for_training=True), views(others, as_recipe(fitted, form), seed=1)
+        middle = float(np.median(form.ipds))
+        fitted = fitted._replace(ipd=middle, ipd_spread=float(np.ptp(form.ipds)) / 2 / middle)
+    recipe = as_recipe(fitted, form, for_training=True)
+    synthetic = ALIGNED.cut(part, views(others, as_recipe(fitted, form), seed=1))
     agd = Executor().make_views(others, draw_plans(load_recipe("agd"), 1, range(len(others))))
-    gaps = gap(real, traits(synthetic)), gap(real, traits(np.stack(list(map(decode, agd)))))
+    gaps = gap(real, traits(synthetic)), gap(real, traits(ALIGNED.cut(part, np.stack(list(map(decode, agd))))))
     return Calibration(recipe, fitted, len(crops), unreadable, *gaps, _sheet(crops, synthetic, gaps[0]))
 
 
@@ -110,16 +117,24 @@ def _read_reference(faces: Faces) -> Pixels:
     return np.stack(crops)
 
 
-def _enlarged(image: Pixels) -> Pixels:
-    method = cv2.INTER_AREA if min(image.shape[:2]) > CROP_SIZE else cv2.INTER_CUBIC
-    return np.asarray(cv2.resize(image, (CROP_SIZE, CROP_SIZE), interpolation=method))
+def _framing(images: list[Pixels], detector: Detector | None, reporter: Reporter) -> Box:
+    if 2 * sum(image.shape[:2] == (CROP_SIZE, CROP_SIZE) for image in images) > len(images):
+        return ALIGNED
+    try:
+        box = usual_box(images, detector or Detector("yunet"))
+        cause = "The detector finds too few faces"
+    except InputError:
+        box, cause = None, "YuNet cannot be downloaded, and there is no --detector"
+    if box is None:
+        reporter.say(f"{cause}, so the crops are taken to be framed as aligned ones are.")
+    return box or ALIGNED
 
 
-def _known(images: list[Pixels]) -> Form:
+def _known(images: list[Pixels], box: Box) -> Form:
     """Crops that all have one size may have been resized to it, so their IPD is fitted."""
     widths = np.array([image.shape[1] for image in images])
-    ipds = np.quantile(widths, (np.arange(QUANTILES) + 0.5) / QUANTILES) * EYE_DISTANCE / CROP_SIZE
-    is_own_size = np.median(widths) < CROP_SIZE and (np.ptp(widths) > 0 or widths[0] <= CROP_SIZE // 2)
+    ipds = np.quantile(widths, (np.arange(QUANTILES) + 0.5) / QUANTILES) * EYE_DISTANCE / (box.right - box.left)
+    is_own_size = np.median(ipds) < EYE_DISTANCE and (np.ptp(widths) > 0 or widths[0] <= CROP_SIZE // 2)
     grey = float(np.mean([np.ptp(image[..., :3], axis=2).mean() < 1 for image in images]))
     ipds = ipds.clip(SMALLEST_IPD, LARGEST_IPD).round(1)[: None if np.ptp(widths) else 1]
     return Form(ipds.tolist() if is_own_size else None, grey)

@@ -4,25 +4,23 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lrdata.align.detectors import Points
 from lrdata.align.groups import Aligner, Cropper
-from lrdata.align.landmarks import parse_landmarks, with_landmarks
 from lrdata.align.photo import Photo
-from lrdata.errors import InputError, unknown
+from lrdata.errors import InputError, some, unknown
 from lrdata.files import sha256, user_path
 from lrdata.progress import SILENT, Reporter
 from lrdata.settings import check
 from lrtrain.evaluate.cache import Cache
 from lrtrain.evaluate.comparing import Comparison, Group
-from lrtrain.evaluate.embedder import Embedder, locate_all
+from lrtrain.evaluate.embedder import Embedder, Seen, locate_all, marked
 from lrtrain.evaluate.figures import Measured
 from lrtrain.evaluate.registration import ByEmbeddings
-from lrtrain.evaluate.results import Images, Result
+from lrtrain.evaluate.results import Result
 from lrtrain.evaluate.sets.base import GALLERIES, Benchmark, Embedded, ScoreOptions
 from lrtrain.evaluate.sets.find import SETS, Place, read_benchmark
 from lrtrain.models.recogniser import Recogniser
@@ -82,17 +80,12 @@ def _prepare(
             what = "--register" if chosen.registration else model.name
             raise InputError(f"{name}'s rule pools embeddings into templates, which {what} does not give")
         if name in chosen.landmarks:
-            benchmark = _with_landmarks(benchmark, user_path(chosen.landmarks[name]), chosen)
+            file = user_path(chosen.landmarks[name])
+            groups = marked(benchmark.groups, file, chosen.align)
+            benchmark = replace(benchmark, groups=groups, files=[*benchmark.files, file])
         croppers = {part: aligner.cropper(group) for part, group in benchmark.groups.items()}
         ready.append((name, standard, benchmark, croppers))
     return chosen, ready, _restorer(chosen, model)
-
-
-def _with_landmarks(benchmark: Benchmark, path: Path, options: ScoreOptions) -> Benchmark:
-    if options.align != "auto" or any(group.framing == "aligned" for group in benchmark.groups.values()):
-        raise InputError(f"{path} would not be used: landmarks need --align auto, and images that are not yet aligned")
-    groups = with_landmarks(benchmark.groups, path, *parse_landmarks(path))
-    return replace(benchmark, groups=groups, files=[*benchmark.files, path])
 
 
 def _restorer(options: ScoreOptions, model: Recogniser) -> "Restorer | None":
@@ -113,24 +106,22 @@ class _Scorer:
     restorer: "Restorer | None"
     reporter: Reporter
 
-    def embed(
-        self, name: str, benchmark: Benchmark, croppers: dict[str, Cropper]
-    ) -> tuple[Measured, dict[str, Images]]:
+    def embed(self, name: str, benchmark: Benchmark, croppers: dict[str, Cropper]) -> tuple[Measured, dict[str, Seen]]:
         embedder = Embedder(self.model, self.options.mirror, self.cache)
         embedded: dict[str, Embedded] = {}
-        images: dict[str, Images] = {}
+        images: dict[str, Seen] = {}
         with self.reporter.task(f"Embedding {name}", sum(map(len, benchmark.groups.values()))) as update:
             for part, cropper in croppers.items():
                 embedded[part], images[part] = embedder(
                     cropper,
                     None if part in GALLERIES else self.restorer,
-                    lambda done: update(done + sum(record.count for record in images.values())),
+                    lambda done: update(done + sum(seen.record.count for seen in images.values())),
                 )
         return benchmark.measure(embedded), images
 
     def compare(
         self, name: str, benchmark: Benchmark, croppers: dict[str, Cropper]
-    ) -> tuple[Measured, dict[str, Images]]:
+    ) -> tuple[Measured, dict[str, Seen]]:
         network, groups, distances, images = ByEmbeddings(self.model, self.options.mirror), [], {}, {}
         for part, cropper in croppers.items():
             landmarks, distances[part], images[part] = locate_all(cropper, self.cache)
@@ -161,10 +152,11 @@ def _result(
     standard: str | None,
     benchmark: Benchmark,
     measured: Measured,
-    images: dict[str, Images],
+    seen: dict[str, Seen],
     options: ScoreOptions,
     restorer: "Restorer | None",
 ) -> Result:
+    images = {part: each.record for part, each in seen.items()}
     counts = {part: record.count for part, record in images.items()} | benchmark.counts
     notes = list(benchmark.notes)
     odd = [
@@ -174,9 +166,12 @@ def _result(
     ]
     if odd:
         notes.append(f"the counts are not the official ones: {'; '.join(odd)}")
-    if missed := sum(record.missed for record in images.values()):
+    missed = [benchmark.groups[part].names[row] for part, each in seen.items() for row in np.flatnonzero(each.missed)]
+    if missed:
         total = sum(record.count for record in images.values())
-        notes.append(f"{missed:,} of {total:,} faces were missed in alignment, and scored as whole images")
+        notes.append(
+            f"{len(missed):,} of {total:,} faces were missed in alignment, and scored as whole images: {some(missed)}"
+        )
     digests = [sha256(path) for path in benchmark.files]
     accuracy = measured.figures.get("accuracy")
     return Result(

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 
 import lrdata
 import lrtrain
-from lrdata.errors import InputError
+from lrdata.errors import InputError, some
 from lrdata.files import atomic_path, existing_parent, user_path
 from lrdata.terminal import TerminalReporter, console, explains_failures
 from lrtrain.arguments import Device, Model, OwnBackbone, spare_other_files
@@ -24,27 +24,41 @@ BENCH_HELP = (
     "a list of pairs, a folder with gallery/ and probes/, or one from lrdata probes. Or just a folder to search, "
     "toy-hr or toy-lr."
 )
-ALIGN_HELP = "auto: by a set's landmarks, else a detector. detect: always a detector. resize: no alignment."
+Align = Annotated[
+    str, Option(help="auto: by landmarks, else a detector; 112x112 crops as given. detect: always. resize: never.")
+]
+Detector = Annotated[
+    str | None, Option(help="yunet, a YuNet .onnx or a RetinaFace .pth.", show_default="yunet, if needed")
+]
 
 
 @explains_failures
 def embed(
     model: Model,
-    images: Annotated[Path, Argument(help="A folder of aligned 112x112 crops, at any depth, or one such image.")],
-    out: Annotated[Path, Option(help="The .npz to write, with the arrays `names` and `embeddings`.")],
+    images: Annotated[Path, Argument(help="A folder of aligned crops or of photos, at any depth, or one image.")],
+    out: Annotated[Path, Option(help="The .npz to write, with the arrays `names`, `embeddings` and `missed`.")],
     mirror: Mirror = True,
+    align: Align = "auto",
+    detector: Detector = None,
+    landmarks: Annotated[Path | None, Option(help="Five landmarks for each photo.")] = None,
     device: Device = "auto",
     backbone: OwnBackbone = None,
 ) -> None:
     """Write a unit embedding for each image."""
     import numpy as np
 
+    from lrtrain.evaluate.wording import printable
+
     spare_other_files(out, ".npz")
     reporter, network = TerminalReporter(), _load(model, device, backbone)[0]
     with atomic_path(out) as partial, partial.open("wb") as file:
-        names, embeddings = lrtrain.embed_files(network, images, mirror, reporter)
-        np.savez(file, names=names, embeddings=embeddings)
-    reporter.say(f"Wrote {len(names):,} embeddings to {out}")
+        found = lrtrain.embed_photos(
+            network, images, mirror, reporter, align=align, detector=detector, landmarks=landmarks
+        )
+        np.savez(file, **found._asdict())
+    reporter.say(f"Wrote {len(found.names):,} embeddings to {out}")
+    if missed := [found.names[row] for row in np.flatnonzero(found.missed)]:
+        reporter.say(printable(f"Embedded whole, with no face found, and marked in `missed`: {some(missed)}"))
 
 
 @explains_failures
@@ -57,10 +71,8 @@ def evaluate(
     protocol: Annotated[str, Option(help="whole (all subjects), test (test subjects only) or fine-tuned.")] = "whole",
     partition: Annotated[int | None, Option(help="The COX partition that the model was fine-tuned on.")] = None,
     mirror: Mirror = True,
-    align: Annotated[str, Option(help=ALIGN_HELP)] = "auto",
-    detector: Annotated[
-        str | None, Option(help="yunet, a YuNet .onnx or a RetinaFace .pth.", show_default="yunet, if needed")
-    ] = None,
+    align: Align = "auto",
+    detector: Detector = None,
     landmarks: Annotated[
         list[str] | None, Option(metavar="NAME=FILE", help="Five landmarks for each of a benchmark's images.")
     ] = None,
@@ -102,7 +114,8 @@ def evaluate(
         results[wording.printable(name)] = result
         console().print(wording.as_table(name, result))
     cem = lrtrain.cem(results)
-    console().print("", *wording.cem_lines(cem), sep="\n")
+    if any(result.benchmark for result in results.values()):
+        console().print("", *wording.cem_lines(cem), sep="\n")
     if json_file:
         write_scores(json_file, Scores(lrface=lrdata.__version__, model=record, benchmarks=results, cem=cem))
 
@@ -116,8 +129,11 @@ def report(
         list[Path] | None, Option(help="A run whose attention maps and embeddings to draw. The page then shows faces.")
     ] = None,
 ) -> None:
-    """Compare models on one self-contained HTML page, with their curves."""
-    lrtrain.write_report(scores, out, published, run or ())
+    """Compare models on one self-contained HTML page, and say what each gains over the first."""
+    from lrtrain.evaluate import wording
+
+    if gains := lrtrain.write_report(scores, out, published, run or ()):
+        console().print(wording.gains_table(gains), soft_wrap=False)
     TerminalReporter().say(f"Wrote {out}")
 
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from lrdata.align.template import CROP_SIZE
 from lrdata.errors import InputError, UnreadableImageError
 from lrdata.images import Pixels, decode_crop, from_pillow, from_rgb, new_crops
 from lrdata.progress import SILENT, Reporter
-from lrdata.sources.folders import read_image_file, walk_images
+from lrdata.sources.folders import read_image_file
 from lrtrain.models.recogniser import Recogniser, to_input
 
 Embeddings = NDArray[np.float32]
@@ -100,16 +99,3 @@ def _pixels(image: Image.Image | NDArray[Any]) -> Pixels:
     if not height == width == CROP_SIZE:
         raise UnreadableImageError(f"is {width}x{height}, not an aligned {CROP_SIZE}x{CROP_SIZE} crop")
     return pixels
-
-
-def embed_files(
-    model: Recogniser, images: str | Path, mirror: bool = True, reporter: Reporter = SILENT
-) -> tuple[list[str], Embeddings]:
-    """The sorted relative names and the unit embeddings of the aligned crops under a folder, or of one file."""
-    path = Path(images)
-    root, names = (
-        (path.parent, [path.name]) if path.is_file() else (path, sorted(name for name, _ in walk_images(path)))
-    )
-    if not names:
-        raise InputError(f"{path} holds no images")
-    return names, embed_images(model, [f"{root}/{name}" for name in names], mirror, reporter)

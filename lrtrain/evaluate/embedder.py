@@ -1,9 +1,10 @@
 """A benchmark's images to embeddings, a block at a time, so that an interrupted run keeps what it has done."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import cv2
 import numpy as np
@@ -13,7 +14,8 @@ from numpy.typing import NDArray
 
 from lrdata import __version__
 from lrdata.align.detectors import Points
-from lrdata.align.groups import Cropper, ImageGroup
+from lrdata.align.groups import Cropper, ImageGroup, Mode
+from lrdata.align.landmarks import parse_landmarks, with_landmarks
 from lrdata.errors import InputError, UnreadableImageError
 from lrdata.images import new_crops
 from lrdata.workers import in_threads, single_threaded_opencv
@@ -32,12 +34,25 @@ BLOCK_IMAGES, IMAGES_IN_A_TASK = 2048, 128
 Progress = Callable[[int], None]
 
 
+class Seen(NamedTuple):
+    record: Images
+    #: Whether each image had no face to align by.
+    missed: NDArray[np.bool_]
+
+
+def marked(groups: Mapping[str, ImageGroup], path: Path, mode: Mode) -> dict[str, ImageGroup]:
+    """The groups, with the landmarks in a user's file."""
+    if mode != "auto" or any(group.framing == "aligned" for group in groups.values()):
+        raise InputError(f"{path} would not be used: landmarks need --align auto, and images that are not yet aligned")
+    return with_landmarks(groups, path, *parse_landmarks(path))
+
+
 class Embedder:
     def __init__(self, model: Recogniser, mirror: bool, cache: Cache) -> None:
         self._model, self._mirror, self._cache = model, mirror, cache
         self._key = f"{model.fingerprint()} {mirror} {model.device.type} {torch.__version__}"
 
-    def __call__(self, cropper: Cropper, restorer: "Restorer | None", progress: Progress) -> tuple[Embedded, Images]:
+    def __call__(self, cropper: Cropper, restorer: "Restorer | None", progress: Progress) -> tuple[Embedded, Seen]:
         count = len(cropper.group)
         vectors = np.empty((count, self._model.embedding_size), np.float32)
         lengths, eye_distances, missed = np.empty(count), np.empty(count), np.empty(count, bool)
@@ -73,7 +88,7 @@ class Embedder:
         return [*embedded, eye_distances, missed]
 
 
-def locate_all(cropper: Cropper, cache: Cache) -> tuple[list[Points], Floats, Images]:
+def locate_all(cropper: Cropper, cache: Cache) -> tuple[list[Points], Floats, Seen]:
     """For faces that are compared, not embedded: each one's landmarks, and the distance between its eyes."""
     digest, count = xxhash.xxh3_128(), len(cropper.group)
     landmarks = [each for numbers, key in _blocks(cropper, digest) for each in _landmarks(cropper, numbers, key, cache)]
@@ -106,9 +121,9 @@ def _landmarks(cropper: Cropper, numbers: range, crops_key: str, cache: Cache) -
     return (cache.get(f"landmarks {crops_key}", locate) if cropper.detector else locate())[0]
 
 
-def _record(cropper: Cropper, digest: xxhash.xxh3_128, missed: NDArray[np.bool_]) -> Images:
+def _record(cropper: Cropper, digest: xxhash.xxh3_128, missed: NDArray[np.bool_]) -> Seen:
     aligned_by = cropper.description(range(len(missed))).removeprefix(cropper.method).strip() or None
-    return Images(len(missed), digest.hexdigest(), cropper.method, aligned_by, int(missed.sum()))
+    return Seen(Images(len(missed), digest.hexdigest(), cropper.method, aligned_by, int(missed.sum())), missed)
 
 
 def _content(group: ImageGroup, numbers: range) -> bytes:

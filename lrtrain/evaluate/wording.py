@@ -1,9 +1,12 @@
 """Results as text, for the terminal and the report."""
 
 from rich.console import Group
-from rich.table import Table
+from rich.table import Column, Table
 
+from lrtrain.evaluate.differences import Gain
 from lrtrain.evaluate.results import Cem, Figure, Result
+
+GAINS = "Paired by person. The intervals allow for the choice of people, not for the luck of training."
 
 
 def printable(text: str) -> str:
@@ -40,6 +43,14 @@ def as_table(name: str, result: Result) -> Group:
     counts = ", ".join(f"{part} {count:,}" for part, count in result.counts.items())
     heading = [f"{name}: {counts}", conditions(result)]
     return Group("", *map(printable, heading), table, *(printable(f"Note: {note}") for note in result.notes))
+
+
+def gains_table(gains: list[Gain]) -> Table:
+    headings = "benchmark", "figure", "model", "against", "points (95% interval)", "verdict"
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), caption=GAINS, caption_justify="left")
+    for gain in gains:
+        table.add_row(*(printable(str(cell)) for cell in gain), gain.verdict)
+    return table
 
 
 def cem_lines(cem: Cem) -> list[str]:

@@ -10,10 +10,10 @@ from rich.table import Column, Table
 from lrdata.errors import InputError, unknown
 from lrdata.files import write_bytes
 from lrtrain.cluster.chains import SCORES
+from lrtrain.evaluate.differences import Difference, paired_difference
 from lrtrain.evaluate.results import Figure, Result, read_scores
 from lrtrain.evaluate.wording import as_cell, printable
 from lrtrain.sweep.plan import Sweep
-from lrtrain.sweep.statistics import Difference, paired_difference
 from lrtrain.sweep.tasks import finished
 
 CSV_FILE, LATEX_FILE = "summary.csv", "summary.tex"
@@ -46,11 +46,8 @@ class Cell:
         return statistics.stdev(self.values) if len(self.values) > 1 else None
 
     def lines(self) -> tuple[str, str]:
-        value, gap = f"{100 * self.mean:.1f}" + ("" if self.spread is None else f" ± {100 * self.spread:.1f}"), ""
-        if self.difference:
-            bounds = ", ".join(f"{100 * bound:+.1f}" for bound in self.difference.interval or ())
-            gap = f"{100 * self.difference.value:+.1f}" + f" ({bounds})" * bool(bounds)
-        return value, gap
+        spread = "" if self.spread is None else f" ± {100 * self.spread:.1f}"
+        return f"{100 * self.mean:.1f}{spread}", str(self.difference or "")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """A frozen teacher's outputs for every HR crop and its mirror image, on disk."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.typing import NDArray
 from lrdata.device.transfer import upload
 from lrdata.errors import InputError
 from lrdata.files import OpenFiles, Stretch, atomic_path
+from lrdata.progress import Update
 from lrdata.randomness import Integers
 from lrtrain.data.training_set import TrainingSet, digest, hr_checksum
 from lrtrain.losses.distillation import Lesson
@@ -66,7 +69,8 @@ class OutputCache:
                 for first in range(0, len(missing), site.ranks.count):
                     parts = missing[first : first + site.ranks.count]
                     for part in parts[site.ranks.rank :][:1]:
-                        self._write(part, compute(teacher, faces, self.samples_of(part), "attention" in self._widths))
+                        samples, tell = self.samples_of(part), partial(_tell, update, done, self.count(parts))
+                        self._write(part, compute(teacher, faces, samples, "attention" in self._widths, tell))
                     site.ranks.wait()
                     update(done := done + self.count(parts))
 
@@ -100,8 +104,8 @@ class OutputCache:
     def _write(self, part: int, outputs: Outputs) -> None:
         for kind, values in outputs.items():
             if not self.holds(kind, part):  # A run that needs only the embeddings may be reading them.
-                with atomic_path(Path(self._path(kind, part))) as partial:
-                    partial.write_bytes(values.data)
+                with atomic_path(Path(self._path(kind, part))) as file:
+                    file.write_bytes(values.data)
 
     def _path(self, kind: str, part: int) -> str:
         return f"{self._prefix}{kind}-{part:06d}.float32"
@@ -110,11 +114,22 @@ class OutputCache:
         return 2 * self._widths[kind] * FLOAT_BYTES
 
 
+def _tell(update: Update, before: int, now: int, share: float) -> None:
+    update(before + int(now * share))
+
+
 @torch.no_grad()
-def compute(teacher: Recogniser, faces: TrainingSet, samples: range, with_attention: bool) -> Outputs:
+def compute(
+    teacher: Recogniser,
+    faces: TrainingSet,
+    samples: range,
+    with_attention: bool,
+    tell: Callable[[float], None] = lambda share: None,
+) -> Outputs:
     """The outputs stay on the device until the end, so that a GPU works while the next crops are decoded."""
     device, embeddings, attention = teacher.device, [], []
     for first in range(0, len(samples), CROPS_AT_ONCE[device.type]):
+        tell(first / len(samples))
         crops = faces.decode_all(np.array(samples[first : first + CROPS_AT_ONCE[device.type]]))
         images = to_input(upload(crops, device), device)
         lesson = Lesson.of(teacher.features(torch.cat([images, images.flip(3)])), with_attention)

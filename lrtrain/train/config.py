@@ -51,6 +51,11 @@ class DataConfig(Settings):
     #: By default it is DALI on a GPU, if that is installed and Numba makes no views.
     decoder: Literal["auto", "workers", "dali"] = "auto"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _recipe_means_online(cls, values: Any) -> Any:
+        return {"views": "online", **values} if isinstance(values, dict) and values.get("recipe") else values
+
     @model_validator(mode="after")
     def _recipe_is_used(self) -> Self:
         if self.recipe and self.views != "online":
@@ -151,7 +156,10 @@ class StudentConfig(Settings):
     @model_validator(mode="after")
     def _one_start(self) -> Self:
         if self.weights and self.from_teacher:
-            raise ValueError("it can start from weights or from_teacher, not both")
+            raise ValueError(
+                "this config starts the student from its teacher, so name the model in teacher.weights, "
+                "or set student.from_teacher=false"
+            )
         return self
 
 

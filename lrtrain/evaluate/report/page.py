@@ -12,10 +12,11 @@ from lrdata.files import write_bytes
 from lrtrain.arguments import spare_other_files
 from lrtrain.evaluate import wording
 from lrtrain.evaluate.cem import INPUTS, cem
+from lrtrain.evaluate.differences import Gain, paired_difference
 from lrtrain.evaluate.names import TITLES
 from lrtrain.evaluate.report import charts
 from lrtrain.evaluate.report.published import Published, published
-from lrtrain.evaluate.results import Curve, Result, read_scores
+from lrtrain.evaluate.results import Curve, Figure, Result, read_scores
 
 MOST_MODELS = 64
 #: What may differ between two results of one benchmark, and how to read it from each.
@@ -41,6 +42,7 @@ class Section(NamedTuple):
     published: list[Published]
     differences: list[str]
     charts: list[charts.Chart]
+    gains: list[Gain]
 
 
 def write_report(
@@ -48,8 +50,11 @@ def write_report(
     out: str | Path = "report.html",
     with_published: bool = True,
     runs: Sequence[str | Path] = (),
-) -> None:
-    """Compare the models in files that `lrtrain eval --json` wrote, and look inside the students in `runs`."""
+) -> list[Gain]:
+    """Compare the models in files that `lrtrain eval --json` wrote, and look inside the students in `runs`.
+
+    Gives each one's gain in rank-1 over the first, where the two were scored in the same way.
+    """
     if not 1 <= len(scores) <= MOST_MODELS:
         raise InputError(f"a report takes 1 to {MOST_MODELS} files of scores, not {len(scores):,}")
     if Path(out).suffix != ".html":
@@ -73,17 +78,21 @@ def write_report(
         lstrip_blocks=True,
         finalize=lambda value: wording.printable(value) if type(value) is str else value,
     )
+    sections = [_section(known, title, same, with_published) for (known, title), same in entries.items()]
+    gains, is_standard = [gain for section in sections for gain in section.gains], any(known for known, _ in entries)
     page = environment.get_template("page.html").render(
         version=__version__,
         models=[(label, file.model, cem(file.benchmarks)) for label, file in zip(labels, files, strict=True)],
-        cem_inputs=INPUTS,
-        published_cem=published("cem", ["whole"]) if with_published else [],
-        sections=[_section(known, title, same, with_published) for (known, title), same in entries.items()],
+        cem_inputs=INPUTS if is_standard else {},
+        published_cem=published("cem", ["whole"]) if with_published and is_standard else [],
+        sections=sections,
+        gains=gains,
         drawings=_drawings(runs),
         wording=wording,
         frame=charts,
     )
     write_bytes(Path(out), page.encode())
+    return gains
 
 
 def _drawings(runs: Sequence[str | Path]) -> list[tuple[str, list[tuple[str, str, str]]]]:
@@ -108,8 +117,26 @@ def _section(benchmark: str | None, title: str, entries: list[Entry], with_publi
     results = [entry.result for entry in entries]
     figures = list(dict.fromkeys(figure for result in results for figure in result.figures))
     theirs = published(benchmark, {result.protocol for result in results}) if with_published else []
-    differences = [what for what, read in COMPARED.items() if len(set(map(repr, filter(None, map(read, results))))) > 1]
-    return Section(title, entries, figures, theirs, differences, list(_charts(entries)))
+    charted, gains = list(_charts(entries)), list(_gains(title, entries))
+    return Section(title, entries, figures, theirs, _differences(results), charted, gains)
+
+
+def _differences(results: list[Result]) -> list[str]:
+    return [what for what, read in COMPARED.items() if len(set(map(repr, filter(None, map(read, results))))) > 1]
+
+
+def _gains(title: str, entries: list[Entry]) -> Iterator[Gain]:
+    (_, against, first), *others = entries
+    for _, label, result in (entry for entry in others if not _differences([first, entry.result])):
+        for name, figure in result.figures.items():
+            # The same images may have been filed under other people.
+            if name in first.figures and len(_people(figure)) > 1 and _people(figure) == _people(first.figures[name]):
+                yield Gain(title, name, label, against, paired_difference([figure], [first.figures[name]]))
+
+
+def _people(figure: Figure) -> list[int]:
+    """How many probes each has."""
+    return list(map(len, (figure.outcomes or "").split()))
 
 
 def _charts(entries: list[Entry]) -> Iterator[charts.Chart]:

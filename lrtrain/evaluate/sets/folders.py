@@ -9,7 +9,7 @@ import numpy as np
 from xxhash import xxh3_128_digest
 
 from lrdata.align.groups import ImageGroup
-from lrdata.errors import InputError, UnreadableImageError
+from lrdata.errors import InputError, UnreadableImageError, some
 from lrdata.layouts.search import Layout, stem
 from lrdata.randomness import Integers, shuffled
 from lrtrain.evaluate import metrics
@@ -52,8 +52,7 @@ def from_folders(gallery: Path, probes: Path) -> Benchmark:
     counts = {"people": people, "mated probes": mated, "unmated probes": len(probe_people) - mated}
     notes = []
     if strangers:
-        shown = ", ".join(strangers[:3]) + ", ..." * (len(strangers) > 3)
-        notes.append(f"probes of people who are not in the gallery ({shown}) count only as impostors")
+        notes.append(f"probes of people who are not in the gallery ({some(strangers)}) count only as impostors")
     enrolled, probed = (map(xxh3_128_digest, map(group.read, range(len(group)))) for group in groups.values())
     try:
         copies = sum(map(set(enrolled).__contains__, probed))

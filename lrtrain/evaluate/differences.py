@@ -1,10 +1,9 @@
-"""The difference between two rows, with its 95% confidence interval."""
+"""The difference between two models or two rows of a sweep, with its 95% confidence interval."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from lrtrain.evaluate.results import Figure
 
@@ -15,6 +14,26 @@ class Difference(NamedTuple):
     #: What the interval allows for.
     over: Literal["seeds and people", "people", "seeds", ""]
 
+    def __str__(self) -> str:
+        """In points."""
+        bounds = ", ".join(f"{100 * bound:+.1f}" for bound in self.interval or ())
+        return f"{100 * self.value:+.1f}" + f" ({bounds})" * bool(bounds)
+
+
+class Gain(NamedTuple):
+    """Of one model over another, on the same probes."""
+
+    benchmark: str
+    figure: str
+    model: str
+    against: str
+    difference: Difference
+
+    @property
+    def verdict(self) -> str:
+        low, high = self.difference.interval or (0, 0)
+        return "better" if low > 0 else "worse" if high < 0 else "not clear"
+
 
 def paired_difference(ours: Sequence[Figure], theirs: Sequence[Figure]) -> Difference:
     """The figures are of the same seeds, in order, on the same probes.
@@ -22,6 +41,8 @@ def paired_difference(ours: Sequence[Figure], theirs: Sequence[Figure]) -> Diffe
     The squared errors over seeds and over people add, with Welch's degrees of freedom. That counts their interaction
     twice, so it errs on the wide side.
     """
+    from scipy.special import stdtrit
+
     gaps = np.array([a.value - b.value for a, b in zip(ours, theirs, strict=True)])
     errors = {"seeds": (gaps.var(ddof=1) / len(gaps), len(gaps) - 1)} if len(gaps) > 1 else {}
     if all(figure.outcomes and " " in figure.outcomes for figure in (*ours, *theirs)):
@@ -32,7 +53,7 @@ def paired_difference(ours: Sequence[Figure], theirs: Sequence[Figure]) -> Diffe
     if not errors:
         return Difference(value, None, "")
     freedom = variance**2 / sum(square**2 / count for square, count in errors.values()) if variance > 1e-20 else 1
-    reach = float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
+    reach = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
     over = "seeds and people" if len(errors) == 2 else "seeds" if "seeds" in errors else "people"
     return Difference(value, (value - reach, value + reach), over)  # type: ignore[arg-type]
 
