@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -23,6 +24,13 @@ def publish(path: Path) -> None:
     with partial_path(path).open("r+b") as file:
         os.fsync(file.fileno())
     partial_path(path).replace(path)
+
+
+def uncache(path: Path) -> None:
+    """Free the memory that holds a large file which is safely on the disk, and will not be read soon."""
+    if sys.platform == "linux":
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @contextmanager

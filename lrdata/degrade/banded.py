@@ -11,7 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrdata.align.template import CROP_SIZE
-from lrdata.degrade.simd import SUMS, WEIGHT_BITS, WORDS, add_pairs, as_pairs, in_line, load, store, sums_from
+from lrdata.degrade.simd import (
+    SUMS,
+    WEIGHT_BITS,
+    WORDS,
+    add_pairs,
+    as_pairs,
+    in_line,
+    load,
+    load_pairs,
+    store,
+    sums_from,
+)
 from lrdata.jit import kernel
 from lrdata.randomness import Integers
 
@@ -124,14 +135,14 @@ def fold(taps: Floats, size: int, new_size: int, resize: Band, out: Planes, scra
         spans[i, 0], spans[i, 1] = max(resize[1][i, 0] - reach, 0), min(resize[1][i, 1] + reach, (size + 1) // 2)
     # Rounded weights no longer add up to one, which would brighten or darken whole rows. The middle one makes it up.
     totals, pairs = np.empty(WORDS, np.int16), out.ravel()
-    for tile in range((new_size + SUMS - 1) // SUMS):
+    for tile in range((new_size + 7) // 8):
         total = load(padded, 0)
         for pair in range(spans[2 * tile, 0], spans[2 * tile + 1, 1]):
-            total = total + load(out, 2 * (pair * SIDE + tile * SUMS))
+            total = total + load(out, 2 * pair * SIDE + tile * WORDS)
         store(totals, 0, total)
-        for j in range(tile * SUMS, (tile + 1) * SUMS):
+        for j in range(tile * 8, (tile + 1) * 8):
             middle = min((2 * j + 1) * size // (2 * new_size), size - 1)
-            pairs[(middle // 2 * SIDE + j) * 2 + middle % 2] += ONE - totals[j % SUMS * 2] - totals[j % SUMS * 2 + 1]
+            pairs[(middle // 2 * SIDE + j) * 2 + middle % 2] += ONE - totals[j % 8 * 2] - totals[j % 8 * 2 + 1]
     return out, spans
 
 
@@ -148,17 +159,17 @@ def apply_bands(planes: Planes, size: int, new_size: int, x: Band, y: Band, last
 
 @kernel
 def _across(plane: Planes, rows: int, columns: int, band: Band, reach: int, out: Planes) -> None:
-    """Apply a band along x, eight rows by eight columns at a time. In `out`, each two rows are interleaved.
+    """Apply a band along x, eight rows by `SUMS` columns at a time. In `out`, each two rows are interleaved.
 
     Rows are left out that lie more than `reach` pairs from the inputs, where a banded plane is zero.
     """
     weights, spans = band
     for tile in range((columns + SUMS - 1) // SUMS):
-        first, stop = spans[2 * tile, 0], spans[2 * tile + 1, 1]
+        first, stop = spans[tile * SUMS // 4, 0], spans[(tile + 1) * SUMS // 4 - 1, 1]
         for row in range(max(first - reach, 0) // 4 * 8 * SIDE, min(2 * (stop + reach), rows) * SIDE, 8 * SIDE):
             s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = sums_from(ONE // 2)
             for pair in range(first, stop):
-                weight, pixel = load(weights, 2 * (pair * SIDE + tile * SUMS)), row + 2 * pair
+                weight, pixel = load_pairs(weights, 2 * (pair * SIDE + tile * SUMS)), row + 2 * pair
                 s0 = add_pairs(s0, weight, plane, pixel)
                 s1 = add_pairs(s1, weight, plane, pixel + SIDE)
                 s2 = add_pairs(s2, weight, plane, pixel + 2 * SIDE)
@@ -176,20 +187,21 @@ def _across(plane: Planes, rows: int, columns: int, band: Band, reach: int, out:
 
 @kernel
 def _down(pairs: Planes, size: int, band: Band, rounding: int, out: Planes) -> None:
-    """Apply a band along y to interleaved rows, four rows by sixteen columns at a time."""
+    """Apply a band along y to interleaved rows, four rows by twice `SUMS` columns at a time."""
     weights, spans = band
     for group in range((size + 3) // 4):
         first, stop = spans[group, 0], spans[group, 1]
-        for block in range((size + WORDS - 1) // WORDS):
+        for block in range((size + 2 * SUMS - 1) // (2 * SUMS)):
+            column = min(2 * SUMS * block, SIDE - 2 * SUMS)
             s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = sums_from(rounding)
             for pair in range(first, stop):
-                at, w = 2 * (pair * SIDE + WORDS * block), 2 * (pair * SIDE + 4 * group)
-                left, right = load(pairs, at), load(pairs, at + WORDS)
+                at, w = 2 * (pair * SIDE + column), 2 * (pair * SIDE + 4 * group)
+                left, right = load_pairs(pairs, at), load_pairs(pairs, at + 2 * SUMS)
                 s0, s1 = add_pairs(s0, left, weights, w), add_pairs(s1, right, weights, w)
                 s2, s3 = add_pairs(s2, left, weights, w + 2), add_pairs(s3, right, weights, w + 2)
                 s4, s5 = add_pairs(s4, left, weights, w + 4), add_pairs(s5, right, weights, w + 4)
                 s6, s7 = add_pairs(s6, left, weights, w + 6), add_pairs(s7, right, weights, w + 6)
-            at = 4 * group * SIDE + WORDS * block
+            at = 4 * group * SIDE + column
             store(out, at, in_line(s0, s1))
             store(out, at + SIDE, in_line(s2, s3))
             store(out, at + 2 * SIDE, in_line(s4, s5))

@@ -1,4 +1,4 @@
-"""Vectors as Numba values: sixteen 16-bit `Words`, and eight 32-bit sums.
+"""Vectors as Numba values: sixteen 16-bit `Words`; and a register of 32-bit sums, or of pairs of words.
 
 Numba vectorises simple float loops, but not 16-bit arithmetic, and it will not keep a tile of sums in registers. These
 are LLVM's generic vectors, so they compile for any processor. They exist only inside kernels. Arrays are contiguous
@@ -11,27 +11,31 @@ from typing import Any, Final
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
 #: Words take `+ - * & ^ << >>` with each other or a whole number. They wrap, and `>>` keeps the sign.
 Words = Any
 
 WORDS: Final = 16
-SUMS: Final = 8
+#: The results are the same at either width.
+SUMS: Final = 16 if "+avx512bw" in (config.CPU_FEATURES or get_host_cpu_features()) else 8
 #: The fractional bits of a weight. Turning sums into words drops them.
 WEIGHT_BITS: Final = 14
 
-_I32 = ir.IntType(32)
-_WORDS, _WIDE, _SUMS = ir.VectorType(ir.IntType(16), WORDS), ir.VectorType(_I32, WORDS), ir.VectorType(_I32, SUMS)
+_I16, _I32 = ir.IntType(16), ir.IntType(32)
+_WORDS, _WIDE = ir.VectorType(_I16, WORDS), ir.VectorType(_I32, WORDS)
+_PAIRS, _PRODUCTS, _SUMS = ir.VectorType(_I16, 2 * SUMS), ir.VectorType(_I32, 2 * SUMS), ir.VectorType(_I32, SUMS)
 
 
 class _Vector(types.Type):  # type: ignore[misc]
     pass
 
 
-_words, _sums = _Vector("Words"), _Vector("Sums")
-register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _WORDS if kind == _words else _SUMS))
+_words, _pairs, _sums = _Vector("Words"), _Vector("Pairs"), _Vector("Sums")
+_LAYOUTS = {_words: _WORDS, _pairs: _PAIRS, _sums: _SUMS}
+register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _LAYOUTS[kind]))
 
 
 def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -111,14 +115,18 @@ def ramp(builder: Any) -> Any:
     return _WORDS(list(range(WORDS)))
 
 
-@_instruction(_words)
-def load(builder: Any, array: Any, offset: Any) -> Any:
-    return builder.load(_address(builder, array, offset, _WORDS), align=2)
+def _loading(kind: Any) -> Any:
+    return _instruction(kind)(
+        lambda builder, array, at: builder.load(_address(builder, array, at, _LAYOUTS[kind]), align=2)
+    )
+
+
+load, load_pairs = _loading(_words), _loading(_pairs)
 
 
 @_instruction(types.none)
 def store(builder: Any, array: Any, offset: Any, words: Any) -> None:
-    builder.store(words, _address(builder, array, offset, _WORDS), align=2)
+    builder.store(words, _address(builder, array, offset, words.type), align=2)
 
 
 @_instruction(_sums)
@@ -130,24 +138,24 @@ def sums_from(builder: Any, start: Any) -> Any:
 def add_pairs(builder: Any, sums: Any, pairs: Any, array: Any, offset: Any) -> Any:
     """Add to each sum the dot product of its own pair of words with the one pair at `offset`."""
     pair = builder.load(_address(builder, array, offset, _I32), align=2)
-    repeated = builder.bitcast(_repeat(builder, pair, _SUMS), _WORDS)
-    products = builder.mul(builder.sext(pairs, _WIDE), builder.sext(repeated, _WIDE))
-    even, odd = (_pick(builder, products, products, list(range(half, WORDS, 2))) for half in (0, 1))
+    repeated = builder.bitcast(_repeat(builder, pair, _SUMS), _PAIRS)
+    products = builder.mul(builder.sext(pairs, _PRODUCTS), builder.sext(repeated, _PRODUCTS))
+    even, odd = (_pick(builder, products, products, list(range(half, 2 * SUMS, 2))) for half in (0, 1))
     return builder.add(builder.add(even, odd), sums)
 
 
-@_instruction(_words)
+@_instruction(_pairs)
 def in_line(builder: Any, first: Any, second: Any) -> Any:
     """Two sets of sums as words, one after the other."""
-    both = builder.ashr(_pick(builder, first, second, list(range(WORDS))), _WIDE(WEIGHT_BITS))
-    for comparison, limit in ((">", _WIDE(-32768)), ("<", _WIDE(32767))):
+    both = builder.ashr(_pick(builder, first, second, list(range(2 * SUMS))), _PRODUCTS(WEIGHT_BITS))
+    for comparison, limit in ((">", _PRODUCTS(-32768)), ("<", _PRODUCTS(32767))):
         both = builder.select(builder.icmp_signed(comparison, both, limit), both, limit)
-    return builder.trunc(both, _WORDS)
+    return builder.trunc(both, _PAIRS)
 
 
-@_instruction(_words)
+@_instruction(_pairs)
 def as_pairs(builder: Any, first: Any, second: Any) -> Any:
-    """Two sets of sums as words, interleaved as eight pairs."""
-    low = builder.bitcast(builder.lshr(first, _SUMS(WEIGHT_BITS)), _WORDS)
-    high = builder.bitcast(builder.shl(second, _SUMS(16 - WEIGHT_BITS)), _WORDS)
-    return _pick(builder, low, high, [lane + lane % 2 * WORDS for lane in range(WORDS)])
+    """Two sets of sums as words, interleaved as pairs."""
+    low = builder.bitcast(builder.lshr(first, _SUMS(WEIGHT_BITS)), _PAIRS)
+    high = builder.bitcast(builder.shl(second, _SUMS(16 - WEIGHT_BITS)), _PAIRS)
+    return _pick(builder, low, high, [lane + lane % 2 * 2 * SUMS for lane in range(2 * SUMS)])

@@ -63,10 +63,10 @@ def _rounded(value: float, bits: int) -> int32:
 
 @kernel
 def _runs(xs: NDArray[int32], ys: NDArray[int32], dx: int32, dy: int32, size: int) -> NDArray[np.uint16]:
-    """Cut the rows that start at `xs` and `ys` into runs. Each round finds the next of every row, as one vector loop."""
+    """Cut the rows that start at `xs` and `ys` into runs. A round finds every row's next, in one vector loop."""
     runs, columns = np.empty((size + 1) * ROUND, np.uint16), np.zeros(SIDE, int32)
     # A little short, so that float32's rounding never takes a run too far.
-    per_x, per_y = float32(0.9999 / max(abs(dx - PIXEL), 0.01)), float32(0.9999 / max(abs(dy), 0.01))
+    per_x, per_y = float32(0.9999 / max(abs(float(dx - PIXEL)), 0.01)), float32(0.9999 / max(abs(float(dy)), 0.01))
     # Flipping a fraction's bits turns the room behind it into the room ahead.
     x_flip, y_flip, edge = (PIXEL - 1) * (dx >= PIXEL), (PIXEL - 1) * (dy >= 0), int32(size - 1)
     for first in range(0, len(runs), ROUND):

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from lrdata.errors import InputError
-from lrdata.files import partial_path, publish, write_bytes
+from lrdata.files import partial_path, publish, uncache, write_bytes
 from lrdata.settings import differences
 from lrdata.shards.manifest import (
     CLASS_NAMES,
@@ -93,6 +93,8 @@ class ShardFolder:
         """Publish a shard that a worker has written, and leave its receipt."""
         publish((self.path / shard.file).with_suffix(".idx"))
         publish(self.path / shard.file)
+        # Else the output crowds the source, which is read at random, out of memory.
+        uncache(self.path / shard.file)
         write_record(self._receipt(number), shard)
         self.finished[number] = shard
 

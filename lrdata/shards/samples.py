@@ -20,7 +20,9 @@ from lrdata.randomness import Integers
 from lrdata.shards.manifest import Skipped
 
 PLANS_AT_ONCE = 1024
-SAMPLES_AT_ONCE = 128
+SAMPLES_AT_ONCE = 256
+#: Fewer where each view of each has its own starting image in memory.
+OPENED_AT_ONCE = 128
 #: Decoded, degraded and encoded together: enough to keep each phase's code hot, and few enough to stay in the cache.
 IMAGES_AT_ONCE = 32
 
@@ -67,7 +69,7 @@ class SampleMaker:
 
     @property
     def batch_size(self) -> int:
-        return max(len(self._workspace.crops), SAMPLES_AT_ONCE)
+        return max(len(self._workspace.crops), OPENED_AT_ONCE if self._opens else SAMPLES_AT_ONCE)
 
     @property
     def versions(self) -> dict[str, str]:
@@ -81,7 +83,7 @@ class SampleMaker:
     @cached_property
     def _workspace(self) -> _Workspace:
         opens = self._opens
-        size = SAMPLES_AT_ONCE if opens else IMAGES_AT_ONCE
+        size = OPENED_AT_ONCE if opens else IMAGES_AT_ONCE
         if self.recipe.stage_names & CODECS.keys():
             size = PLANS_AT_ONCE  # Starting ffmpeg costs as much as coding a hundred images.
         return _Workspace(Executor(), new_crops(size), [new_crops(size) for _ in range(opens * self.views)])
