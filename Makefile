@@ -19,7 +19,7 @@ unexport $(LAUNCH)
 BIN := $(VENV)/bin
 ENV := $(VENV)/installed
 
-.PHONY: env demo test lint bench gpu-check simd wheel slurm-test study study-data alignment $(STAGES)
+.PHONY: env demo test lint bench gpu-check simd wheel slurm-test study study-data alignment tuning $(STAGES)
 
 env: $(ENV)
 
@@ -74,6 +74,20 @@ alignment: study-data
 	$(BIN)/lrtrain sweep study --row ridn --row scheme-1 $(SWEEP_OPTIONS)
 	$(BIN)/lrtrain alignment $(PHOTOS) --shards $(STUDY)/views-1 --out runs/alignment \
 		--model RIDN=runs/study/ridn/seed0 --model student=runs/study/scheme-1/seed0
+
+ORIGINAL := runs/study/hr-only/seed0
+
+tuning: $(STUDY)/fitted-test.toml $(STUDY)/fitted-night.toml
+	$(BIN)/lrtrain sweep study --row hr-only $(SWEEP_OPTIONS)
+	$(BIN)/lrdata degrade $(FACES) --only-ids $(STUDY)/tuning.txt --recipe none --out $(STUDY)/few
+	$(MAKE) tuning-night tuning-test
+
+tuning-%:
+	$(BIN)/lrtrain run tune.toml --set teacher.weights=$(ORIGINAL) --set data.shards=$(STUDY)/few \
+		--set data.recipe=$(STUDY)/fitted-$*.toml --set out=runs/$@
+	$(BIN)/lrtrain eval $(ORIGINAL) --bench $*=$(STUDY)/$* --json runs/$@/before.json
+	$(BIN)/lrtrain eval runs/$@ --bench $*=$(STUDY)/$* --json runs/$@/after.json
+	$(BIN)/lrtrain report runs/$@/before.json runs/$@/after.json --out runs/$@/report.html
 
 test: $(ENV)
 	$(BIN)/pytest

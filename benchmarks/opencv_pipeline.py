@@ -74,6 +74,7 @@ def listing(path):
 
 
 def yunet(weights):
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
     network = cv2.FaceDetectorYN.create(str(weights), "", (320, 320), 0.6)
 
     def detect(image):

@@ -8,6 +8,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import cv2
 import survey_lrdata
 import survey_lrtrain
 import typer
@@ -40,6 +41,7 @@ def measure(job, data, size, rounds):
 
 def main(src: str = "toy", yunet: Path | None = None, only: str = "*", rounds: int = 1):
     """--only is a pattern for the jobs' names. Those that detect faces need --yunet."""
+    cv2.setNumThreads(1)  # Its thread pool would hang the yardsticks' forked workers.
     data = Data(src, yunet)
     table = Table("job", "beside", "size", "yardstick, s", "call, s", "ratio", "command, s")
     for job in JOBS:

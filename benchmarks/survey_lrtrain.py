@@ -1,15 +1,20 @@
 """The survey's jobs for `lrtrain`. The network is `tiny`, the fastest, so that all else shows."""
 
+import hashlib
 import pickle
+import subprocess
+import sys
 import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import safetensors.torch
 import torch
+from bare_steps import bare_steps
 from sklearn.decomposition import PCA
-from survey_jobs import Sides, job, pixels
-from torch.nn import functional
+from survey_jobs import Sides, job, on_all_cores, pixels
+from survey_lrdata import detecting
 
 import lrtrain
 from lrdata.images import new_crops
@@ -20,7 +25,6 @@ from lrtrain.models.store import new_model, save_model
 
 JOBS = []
 job = partial(job, JOBS)
-BATCH = 64
 
 
 def stored(folder, backbone="tiny"):
@@ -45,10 +49,14 @@ def importing(data, size, folder):
     return Sides(command=lambda out: ["python", "-c", "import torch"])
 
 
-@job("load_model, IR-SE-50", "reading its tensors")
+@job("load_model, IR-SE-50", "reading and hashing it")
 def loading(data, size, folder):
+    def read(out):
+        content = path.read_bytes()
+        return safetensors.torch.load(content), hashlib.sha256(content)
+
     path, _ = stored(folder, "ir_se50")
-    return Sides(lambda out: lrtrain.load_model(path), yardstick=lambda out: safetensors.torch.load(path.read_bytes()))
+    return Sides(lambda out: lrtrain.load_model(path), yardstick=read)
 
 
 def embedding(data, size, folder, suffix):
@@ -62,6 +70,16 @@ def embedding(data, size, folder, suffix):
 
 job("embed, JPEG", "the network alone", 1000)(partial(embedding, suffix=".jpg"))
 job("embed, PNG", "the network alone", 1000)(partial(embedding, suffix=".png"))
+
+
+@job("embed, photos", "YuNet and the network alone", 100, detects=True)
+def photos(data, size, folder):
+    (path, model), (images, _) = stored(folder), data.photos(size, folder)
+    return Sides(
+        lambda out: lrtrain.embed_photos(model, images, detector=data.yunet),
+        lambda out: ["lrtrain", "embed", path, images, "--detector", data.yunet, "--out", out / "a.npz"],
+        lambda out: on_all_cores(detecting(data), list(images.glob("*/*"))) or model_alone(model, size),
+    )
 
 
 @job("embed_images, arrays", "the network alone", 1000)
@@ -146,16 +164,6 @@ def fitting(data, size, folder):
     )
 
 
-def bare_steps(steps, classes, out=None):
-    model, head = new_model("tiny").to(memory_format=torch.channels_last), torch.nn.Linear(512, classes)
-    optimiser = torch.optim.SGD([*model.parameters(), *head.parameters()], 0.01, 0.9, weight_decay=5e-4)
-    images, labels = torch.randn(BATCH, 112, 112, 3).permute(0, 3, 1, 2), torch.randint(classes, [BATCH])
-    for _ in range(steps):
-        optimiser.zero_grad()
-        functional.cross_entropy(head(model(images)), labels).backward()
-        optimiser.step()
-
-
 def plain_settings(shards, steps):
     return [f"data.shards={shards}", f"train.max_steps={steps}", "loss.feature=0", "loss.attention=0"]
 
@@ -170,12 +178,13 @@ def training(data, size, folder):
     )
 
 
-@job("sweep, two runs", "bare steps on one batch", 30)
+@job("sweep, two runs", "a script of bare steps, twice", 30)
 def sweep(data, size, folder):
     settings = plain_settings(data.shards(5000, folder, each=10), size)
+    script = [sys.executable, Path(__file__).with_name("bare_steps.py"), str(size), "500"]
     file, own = folder / "sweep.toml", gallery_and_probes(data, 100, folder / "own")
     file.write_text(f'config = "tiny"\nseeds = [0, 1]\nbench.own = "{own}"\neval.cache = "{folder}"\n[rows.only]')
     return Sides(
         command=lambda out: ["lrtrain", "sweep", file, "--out", out, *(f"--set={each}" for each in settings)],
-        yardstick=partial(bare_steps, 2 * size, 500),
+        yardstick=lambda out: [subprocess.run(script, check=True) for _ in range(2)],
     )

@@ -6,10 +6,11 @@ from lrdata.errors import InputError as InputError
 from lrdata.errors import RunError as RunError
 from lrdata.lazy import lazy_names
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from lrdata.align.annotate import find_landmarks as find_landmarks
+    from lrdata.align.transform import Align as Align
     from lrdata.calibrate.fit import fit_recipe as fit_recipe
     from lrdata.degrade.host import register_stage as register_stage
     from lrdata.degrade.recipe import load_recipe as load_recipe
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 __getattr__ = lazy_names(
     __name__,
     {
+        "Align": "lrdata.align.transform",
         "Degrade": "lrdata.degrade.transform",
         "ShardReader": "lrdata.shards.reader",
         "as_webdataset": "lrdata.shards.pipeline",

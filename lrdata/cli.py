@@ -24,6 +24,7 @@ Landmarks = Annotated[Path | None, Option(help="Five landmarks for each raw phot
 DETECTORS = "yunet, a YuNet .onnx or a RetinaFace .pth"
 DETECTOR_HELP = f"For raw photos: {DETECTORS}."
 DetectorName = Annotated[str | None, Option(help=DETECTOR_HELP, show_default="yunet, if needed")]
+Aligned = Annotated[bool, Option("--aligned", help="The images are aligned crops, though not 112x112.")]
 ExcludeIds = Annotated[Path | None, Option(help="People to leave out, one on each line.")]
 OnlyIds = Annotated[Path | None, Option(help="The only people to take, one on each line.")]
 Swap = Annotated[bool, Option("--swap-red-blue", help="The source's red and blue are exchanged.")]
@@ -53,6 +54,7 @@ def degrade(
     seed: Seed = 0,
     landmarks: Landmarks = None,
     detector: DetectorName = None,
+    aligned: Aligned = False,
     exclude_ids: ExcludeIds = None,
     only_ids: OnlyIds = None,
     swap_red_blue: Swap = False,
@@ -121,6 +123,7 @@ def preview(
     seed: Seed = 0,
     landmarks: Landmarks = None,
     detector: DetectorName = None,
+    aligned: Aligned = False,
     exclude_ids: ExcludeIds = None,
     swap_red_blue: Swap = False,
     fps: Fps = 1.0,
@@ -148,6 +151,7 @@ def probes(
     detector: Annotated[
         str | None, Option(help=f"{DETECTORS}, or none to draw DSA's errors from a model.", show_default="yunet")
     ] = None,
+    aligned: Aligned = False,
     exclude_ids: ExcludeIds = None,
     only_ids: OnlyIds = None,
     swap_red_blue: Swap = False,
@@ -162,7 +166,8 @@ def probes(
     reporter.say(f"{out}: a gallery of {made.people:,}, and {made.probes:,} probes at each IPD; {made.method}")
     table = Table("IPD", "class", "no face found", "already smaller")
     for level in made.levels:
-        table.add_row(f"{level.ipd:g}", level.label, f"{len(level.fallbacks):,}", f"{level.already_smaller:,}")
+        missed = f"{len(level.fallbacks):,}" if made.settings["small_detector"] else "no detector"
+        table.add_row(f"{level.ipd:g}", level.label, missed, f"{level.already_smaller:,}")
     console().print(table)
     _say_skipped(made.skipped, out / "probes.json")
 

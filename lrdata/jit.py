@@ -8,8 +8,23 @@ from typing import Any, TypeVar, cast
 
 import numba
 import xxhash
+from numba.core import event
+
+from lrdata.progress import compiling
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    def on_start(self, _: object) -> None:
+        for tell in compiling:
+            tell()
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+event.register("numba:run_pass", _Announcer())
 
 
 @cache

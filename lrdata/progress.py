@@ -1,6 +1,6 @@
 """How long-running functions tell their caller where they are, without knowing how it is shown."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -23,6 +23,13 @@ class Reporter:
 
 
 SILENT = Reporter()
+#: Each is called whenever Numba starts on a kernel that it has not cached.
+compiling: list[Callable[[], None]] = []
+
+
+def after(update: Update, before: int, done: int) -> None:
+    """For a part of a task that counts from 0."""
+    update(before + done)
 
 
 def duration(seconds: float) -> str:

@@ -1,5 +1,6 @@
 """Finding, reading, checking and comparing the TOML files that users write."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -58,10 +59,15 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_TOML_BYTES)
     try:
-        return tomllib.loads(read_text(path, MAX_TOML_BYTES))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        # Escaped, so that a curly quote or a non-breaking space shows.
+        lines = [
+            text.split("\n")[int(number) - 1] for number in re.findall(r"\(at line (\d+), column \d+\)$", str(error))
+        ]
+        raise InputError(f"{path} is not valid TOML: {error}" + "".join(f": {line!a:.120}" for line in lines)) from None
 
 
 def check(model: type[Checked], values: Any, origin: object) -> Checked:

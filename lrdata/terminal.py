@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from lrdata.errors import InputError, RunError
-from lrdata.progress import Reporter, Update, duration
+from lrdata.progress import Reporter, Update, compiling, duration
 
 Parameters = ParamSpec("Parameters")
 
@@ -37,18 +37,18 @@ class TerminalReporter(Reporter):
     def task(self, title: str, total: int, done: int = 0, unit: str = "images") -> Iterator[Update]:
         screen = console(stderr=True)
         start, done_before = time.monotonic(), done
-        last_line = start
+        last_line, shown = start, done
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[status]}")
         # No refresh thread, since workers are forked while the bar is up.
         bar = Progress(*columns, console=screen, auto_refresh=False, disable=not screen.is_terminal)
         task = bar.add_task(title, total=total, completed=done, status="")
 
         def update(done: int, detail: str = "") -> None:
-            nonlocal last_line
+            nonlocal last_line, shown
             now = time.monotonic()
-            if done == done_before or (done < total and now - last_line < interval):
+            if done == done_before or shown == total or (done < total and now - last_line < interval):
                 return
-            last_line = now
+            last_line, shown = now, done
             rate = (done - done_before) / (now - start)
             status = f"{done:,}/{total:,}, {rate:,.{1 if rate < 100 else 0}f} {unit}/s"
             status += f", {duration((total - done) / rate)} left" + (f", {detail}" if detail else "")
@@ -65,9 +65,15 @@ class TerminalReporter(Reporter):
             yield update
 
 
+@functools.cache
+def _say_compiling() -> None:
+    console(stderr=True).print("Compiling kernels, which takes up to 20 s. They are kept for the next run.")
+
+
 def new_app(purpose: str) -> typer.Typer:
     """A command with subcommands."""
     atexit.register(gc.freeze)  # Spares a last collection of all that Numba and torch have made.
+    compiling.append(_say_compiling)
     app = typer.Typer(help=purpose, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(lambda: None)
     return app

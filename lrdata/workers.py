@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 Advance = Callable[[int], None]
 
 POLL_SECONDS = 0.1
+ITEMS_IN_A_TASK = 256
 
 
 def available_cores() -> int:
@@ -120,3 +121,26 @@ def run_tasks(
     finally:
         assignment.board[-1] = 1
         pool.shutdown(cancel_futures=True)
+
+
+def task_size(items: int, workers: int | None, most: int) -> int:
+    """Small enough that every worker gets some."""
+    return max(min(-(-items // (workers or available_cores())), most), 1)
+
+
+def in_processes(
+    work: Callable[[Item], Result], items: Sequence[Item], workers: int | None, progress: Callable[[int], None]
+) -> list[Result]:
+    """`map`, for work of some milliseconds an item. Call it under `single_threaded_opencv`."""
+
+    def do(first: int, advance: Advance) -> list[Result]:
+        results = []
+        for item in items[first : first + size]:
+            results.append(work(item))
+            advance(1)
+        return results
+
+    size = task_size(len(items) // 4, workers, ITEMS_IN_A_TASK)  # Several each, so that they end together.
+    with closing(run_tasks(do, range(0, len(items), size), workers or available_cores(), progress)) as results:
+        parts = dict(results)
+    return [result for first in sorted(parts) for result in parts[first]]

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,6 +13,8 @@ from lrdata.errors import InputError, unknown
 CPU = torch.device("cpu")
 DEVICES = ("auto", "cpu", "cuda")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+#: Held by the outermost block, which alone puts the settings back.
+_reusing = threading.Lock()
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -34,16 +37,16 @@ def tuned_for(device: torch.device) -> Iterator[None]:
     """For the same shapes many times over. The process is left as it was found."""
     before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
     try:
-        with _reusing_memory(device):
+        with reusing_memory(device):
             yield
     finally:
         torch.backends.cudnn.benchmark = before
 
 
 @contextmanager
-def _reusing_memory(device: torch.device) -> Iterator[None]:
+def reusing_memory(device: torch.device) -> Iterator[None]:
     """glibc gives each large tensor back to the kernel, and faulting the pages in again takes a fifth of a CPU step."""
-    if device.type != "cpu" or sys.platform != "linux":
+    if device.type != "cpu" or sys.platform != "linux" or not _reusing.acquire(blocking=False):
         yield
         return
     libc = ctypes.CDLL(None)
@@ -57,3 +60,4 @@ def _reusing_memory(device: torch.device) -> Iterator[None]:
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
         libc.malloc_trim(0)
+        _reusing.release()

@@ -6,7 +6,9 @@ import zlib
 
 import cv2
 import numpy as np
+import onnx
 import torch
+from onnx import helper
 from scipy.io import loadmat, savemat
 
 from lrdata.align.template import TEMPLATE
@@ -230,3 +232,17 @@ def everything(root):
     for name in ("lfw", "cfp_fp", "agedb_30", "calfw", "cplfw"):
         verification_bin(root / f"faces_emore/{name}.bin")
     return root
+
+
+def restorer(path, side, *last):
+    """It doubles the size, and then does `last`."""
+    constants = [
+        onnx.numpy_helper.from_array(np.array(value, np.float32), name)
+        for name, value in (("scales", [1, 1, 2, 2]), ("zero", 0), ("one", 1))
+    ]
+    nodes = [helper.make_node("Resize", ["x", "", "scales"], ["big"], mode="linear")]
+    nodes.append(helper.make_node(last[0] if last else "Identity", ["big", *last[1:]], ["y"]))
+    ends = [[helper.make_tensor_value_info(name, 1, shape)] for name, shape in (("x", [1, 3, side, side]), ("y", None))]
+    graph = helper.make_graph(nodes, "restorer", *ends, constants)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path)
+    return path

@@ -183,3 +183,11 @@ def test_cdl_dsa_says_when_the_face_was_lost(photos, tmp_path, monkeypatch):
     assert make_shards(photos[0], tmp_path / "out", recipe="cdl-dsa", **options).samples == 12
     steps = [sample["json"]["views"][0][0] for sample in read_samples(tmp_path / "out").values()]
     assert not any(step["detected"] for step in steps) and len({step["matrix"][2] for step in steps}) == 12
+
+
+def test_headings_say_which_column_is_which(tmp_path):
+    columns = {f"{axis}{n + 1}": TEMPLATE[n, "xy".index(axis)] for n in range(5) for axis in "yx"}
+    columns |= {"notes": "", "Image path": "a/1.jpg", "score": 0.9, "camera": "gate"}
+    (tmp_path / "a.csv").write_text("\n".join(",".join(map(str, row)) for row in (columns, columns.values())))
+    names, points = parse_landmarks(tmp_path / "a.csv")
+    assert names == ["a/1.jpg"] and (points == TEMPLATE).all()

@@ -2,14 +2,16 @@ import io
 import tomllib
 
 import cv2
+import miniatures
 import numpy as np
 import pytest
-from helpers import invoke
+from helpers import invoke, psnr
 from PIL import Image
 
 import lrdata
 from lrdata import InputError
 from lrdata.calibrate import fit, search
+from lrdata.calibrate.framing import Box
 from lrdata.calibrate.traits import gap, traits
 from lrdata.cli import main
 from lrdata.images import decode
@@ -97,3 +99,21 @@ def test_the_gap_is_chance_between_like_sets_and_grows_with_a_shift():
 def test_white_noise_has_a_flat_spectrum():
     noise = np.random.default_rng(0).normal(128, 30, (200, 112, 112, 4)).clip(0, 255).astype(np.uint8)
     assert np.ptp(traits(noise).mean(axis=0)[3:15]) < 0.1
+
+
+def test_a_detector_s_boxes_are_not_taken_for_aligned_crops(real_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "FIRST_ROUNDS", 0)
+    monkeypatch.setattr(search, "LAST_ROUNDS", 0)
+    source = lrdata.open_source(real_data / "faces_real_112x112")
+    for position in range(6000, 8000, 40):
+        box = decode(source.read(position))[12:110, 14:98, :3]
+        miniatures.write(tmp_path / f"{position}.png", cv2.resize(box, (36, 42), interpolation=cv2.INTER_AREA))
+    found = lrdata.fit_recipe(tmp_path, source, detector=real_data / "detectors/yunet_n_320_320.onnx", limit=200)
+    assert found.fitted.ipd == pytest.approx(35.24 * 36 / 84, rel=0.08)
+
+
+def test_a_box_is_cut_as_slicing_would(faces):
+    crops, part = np.stack([decode(faces[0][1])]), Box(28, 14, 84, 112)
+    expected = cv2.resize(crops[0, 14:, 28:84], (112, 112), interpolation=cv2.INTER_CUBIC)
+    assert psnr(Box().cut(part, crops)[0], expected) > 45
+    assert psnr(Box(-112, -28, 112, 196).cut(Box(-56, 0, 56, 196), crops)[0], expected) > 45

@@ -188,3 +188,9 @@ def test_weights_are_fetched_ahead(tmp_path, monkeypatch):
     monkeypatch.setattr("lrdata.align.detectors.Detector", asked.append)
     invoke(main, "launch", "weights", "--settings=teacher.weights=hf:lab/big/a.onnx", "--model=hf:lab/other/b.onnx")
     assert asked == [("lab/big", "a.onnx"), ("lab/other", "b.onnx"), "yunet"]
+
+
+def test_a_wrong_benchmark_is_found_before_any_training():
+    Path("empty").mkdir()
+    assert "check failed" in invoke(main, "launch", "eval", "--src=toy", "--config=tiny", "--bench=empty", status=2)
+    assert not Path("shards").exists()

@@ -25,7 +25,8 @@ def imported_by(code):
 
 @pytest.mark.parametrize("command", ["lrdata", "lrtrain"])
 def test_help_imports_nothing_heavy(command):
-    assert not {"torch", "numba"} & imported_by(f"from {command}.cli import main; main(['--help'])")
+    for words in (["--help"], ["degrade" if command == "lrdata" else "run", "--help"]):
+        assert not {"torch", "numba", "nvidia"} & imported_by(f"from {command}.cli import main; main({words})")
 
 
 def test_lrdata_needs_neither_torch_nor_lrtrain(folders, tmp_path):

@@ -85,3 +85,13 @@ def test_a_base_is_beside_the_file_or_shipped(tmp_path):
         (tmp_path / "cdl.toml").write_text(f'base = "{base}"')
         with pytest.raises(InputError, match=message):
             load_config(tmp_path / "mine.toml")
+
+
+def test_a_recipe_turns_online_views_on():
+    assert load_config("agd", ["data.recipe=camera"]).data.views == "online"
+
+
+def test_a_character_that_toml_refuses_is_shown(tmp_path):
+    (tmp_path / "a.toml").write_text("seed = 1\nout =\u00a0'a'\n")
+    with pytest.raises(InputError, match=r"line 2.*out =\\xa0"):
+        load_config(tmp_path / "a.toml")

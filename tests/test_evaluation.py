@@ -5,6 +5,7 @@ import pickle
 from contextlib import suppress
 
 import cv2
+import miniatures
 import numpy as np
 import pytest
 import torch
@@ -138,3 +139,21 @@ def test_embedding_leaves_a_model_in_training_as_it_was(model_path, folders):
     model.train().stem.eval()
     np.testing.assert_array_equal(embed_images(model, paths), expected)
     assert (model.fingerprint(), model.training, model.stem.training) == (before, True, False)
+
+
+def test_embed_aligns_photos_and_marks_those_with_no_face(model_path, real_data, tmp_path):
+    rows = [line.split() for line in (real_data / "lfw_heldout/landmarks.txt").read_text().splitlines()[:4]]
+    photos = {name: cv2.imread(real_data / "lfw_heldout/images" / name) for name, *_ in rows}
+    for name, photo in {**photos, "wall/a.png": np.full((90, 70, 3), 128, np.uint8)}.items():
+        miniatures.write((tmp_path / "photos" / name).with_suffix(".png"), photo)
+    marks = tmp_path / "marks.txt"
+    marks.write_text("".join(" ".join(row).replace(".jpg", ".png") + "\n" for row in rows))
+    crops = [miniatures.warped(photos[name], np.array(numbers, float).reshape(5, 2)) for name, *numbers in rows]
+    expected = plain_embeddings(load_model(model_path, "cpu"), [cv2.imencode(".png", crop)[1] for crop in crops])
+    for option, file in (("--landmarks", marks), ("--detector", real_data / "detectors/yunet_n_320_320.onnx")):
+        said = invoke(main, "embed", model_path, tmp_path / "photos", option, file, "--out", tmp_path / "e.npz")
+        with np.load(tmp_path / "e.npz") as arrays:
+            assert arrays["missed"].tolist() == [False] * 4 + [True] and "wall/a.png" in said
+            cosines = arrays["embeddings"][:4] @ expected.T
+        assert cosines.argmax(axis=1).tolist() == [0, 1, 2, 3]
+        assert option == "--detector" or cosines.diagonal().min() > 0.999

@@ -1,10 +1,13 @@
 import json
+import os
+import subprocess
 
 import numpy as np
 import pytest
-from helpers import needs_ffmpeg, psnr, read_samples, rgb
+from helpers import BIN, needs_ffmpeg, psnr, read_samples, rgb
 from hypothesis import given
 from hypothesis import strategies as st
+from numba.core.codegen import get_host_cpu_features
 from reference import replay
 from scipy import stats
 
@@ -14,6 +17,7 @@ from lrdata.degrade.executor import Executor
 from lrdata.degrade.plan import draw_plans
 from lrdata.degrade.recipe import Recipe
 from lrdata.images import decode, from_rgb
+from lrdata.shards.manifest import read_manifest
 from lrdata.sources.toy import ToyFaces
 
 RESTORE = {"stage": "resize", "size": 112}
@@ -183,3 +187,14 @@ def test_noise_is_clipped_before_the_next_stage():
     stages = [{"stage": "noise", "sigma": 20}, {"stage": "gaussian_blur", "sigma": 5}]
     views, _ = degrade(np.zeros((1, 112, 112, 3), np.uint8), stages)
     assert views.mean() == pytest.approx(20 / np.sqrt(2 * np.pi), abs=0.3)
+
+
+def test_the_bytes_do_not_depend_on_the_width_of_the_vectors(tmp_path):
+    """Another processor may finish a set. The narrower build also shows that compiling is announced."""
+    if "+avx512bw" not in get_host_cpu_features():
+        pytest.skip("this processor has only one width")
+    narrow = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    command = [BIN / "lrdata", "degrade", "--src=toy", "--limit=200", "--recipe=wide", "--out", tmp_path / "narrow"]
+    assert b"Compiling" in subprocess.run(command, env=os.environ | narrow, capture_output=True, check=True).stderr
+    wide = lrdata.make_shards("toy", tmp_path / "wide", recipe="wide", limit=200)
+    assert wide == read_manifest(tmp_path / "narrow")

@@ -7,13 +7,11 @@ from itertools import product
 import cv2
 import miniatures
 import numpy as np
-import onnx
 import pytest
 import torch
 from helpers import invoke
 from hypothesis import given, strategies
-from miniatures import Thumbnail
-from onnx import helper
+from miniatures import Thumbnail, restorer
 from scipy import linalg, ndimage, stats
 from scipy.spatial.distance import cdist
 from skimage.feature import local_binary_pattern
@@ -216,20 +214,6 @@ def test_with_one_candidate_every_benchmark_gives_its_plain_figures(tmp_path, mo
 def test_a_matcher_s_pairs_get_thresholds_on_its_own_scale(home):
     result = lrtrain.score(lrtrain.load_model(home / "pca.safetensors"), {"toy-hr": None})["toy-hr"]
     assert result.accuracy == pytest.approx(1 - result.figures["EER"].value, abs=0.03) and result.accuracy > 0.6
-
-
-def restorer(path, side, *last):
-    """It doubles the size, and then does `last`."""
-    constants = [
-        onnx.numpy_helper.from_array(np.array(value, np.float32), name)
-        for name, value in (("scales", [1, 1, 2, 2]), ("zero", 0), ("one", 1))
-    ]
-    nodes = [helper.make_node("Resize", ["x", "", "scales"], ["big"], mode="linear")]
-    nodes.append(helper.make_node(last[0] if last else "Identity", ["big", *last[1:]], ["y"]))
-    ends = [[helper.make_tensor_value_info(name, 1, shape)] for name, shape in (("x", [1, 3, side, side]), ("y", None))]
-    graph = helper.make_graph(nodes, "restorer", *ends, constants)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path)
-    return path
 
 
 @pytest.mark.parametrize("side", ["any", 48])

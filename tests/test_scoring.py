@@ -13,7 +13,7 @@ import pytest
 from helpers import invoke, read_samples
 from miniatures import Thumbnail
 from runs import train
-from scipy.stats import hmean
+from scipy.stats import hmean, ttest_rel
 
 import lrdata
 import lrtrain
@@ -23,7 +23,7 @@ from lrtrain.cli import main
 from lrtrain.evaluate import cache, embedder
 from lrtrain.evaluate.names import HR_SETS, TITLES
 from lrtrain.evaluate.report.published import published
-from lrtrain.evaluate.results import read_scores
+from lrtrain.evaluate.results import Figure, ModelRecord, Result, Scores, read_scores, write_scores
 from lrtrain.models.recogniser import Origin
 
 
@@ -317,3 +317,19 @@ def test_another_set_s_pairs_are_not_taken_for_lfw(tmp_path):
 def test_probes_that_are_copies_of_the_gallery_are_noted(folders, tmp_path):
     result = lrtrain.score(Thumbnail(), {"own": (folders, shutil.copytree(folders, tmp_path / "copy"))})["own"]
     assert "60 of the probes are copies" in " ".join(result.notes)
+
+
+def test_the_report_pairs_models_by_person(tmp_path):
+    random, sizes = np.random.default_rng(0), np.full(60, 3)
+    hits = {name: random.random((60, 3)) < share for name, share in {"old": 0.3, "new": 0.7, "other": 0.7}.items()}
+    for name, each in hits.items():
+        outcomes = " ".join("".join(map(str, person.astype(int))) for person in each)
+        result = Result(figures={"rank-1": Figure(each.mean(), outcomes=outcomes)}, mirror=name != "other")
+        write_scores(tmp_path / f"{name}.json", Scores(model=ModelRecord(name, "0"), benchmarks={"own": result}))
+    files = [tmp_path / f"{name}.json" for name in hits]
+    old, new, other = lrtrain.write_report(files, tmp_path / "a.html")
+    expected = ttest_rel(hits["new"].sum(axis=1) / sizes, hits["old"].sum(axis=1) / sizes).confidence_interval()
+    assert new.gain.interval == pytest.approx(tuple(expected)) and old.gain is other.gain is None
+    page = Page(tmp_path / "a.html").text
+    assert str(new.gain) in page and "better" in page and "Combined" not in page
+    assert "worse" in invoke(main, "report", *files[1::-1], "--out", tmp_path / "a.html")

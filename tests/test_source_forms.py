@@ -236,6 +236,7 @@ PEOPLE = ["0000045", "0000099", "Ann Lee", "José"]
         "0000045\nAnn Lee\nJosé",
         "\ufeff# overlap\r\n45\r\n\r\n ann lee/ \r\nJose\u0301\r\n",
         ",id\n0,45\n99,Ann Lee\n2,José\n",
+        "People to leave out,\nwhy,name\nasked,45\nin LFW,Ann Lee\nasked,José\n",
         'id;reason\n45.0;overlap\n"Ann Lee";asked\nJosé;\n;\n',
     ],
 )

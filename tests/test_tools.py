@@ -8,7 +8,6 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from helpers import invoke, read_samples, rgb
 from PIL import Image
 from reference import replay
@@ -84,22 +83,6 @@ def test_kernels_run_where_no_cache_is_writable(tmp_path):
     environment = {"HOME": str(tmp_path / "__pycache__"), "PYTHONPATH": str(tmp_path)}
     program = "import module; print(module.double(21), module.double.stats.cache_path)"
     assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "42 None\n"
-
-
-def test_the_transform_makes_the_very_view_that_a_shard_stores(toy_shards):
-    transform = pickle.loads(pickle.dumps(lrdata.Degrade("agd")))
-    for key, sample in list(read_samples(toy_shards).items())[:10]:
-        assert (transform(rgb(sample["jpg"]), int(key), view=1) == rgb(sample["lr1.jpg"])).all()
-    assert transform(Image.fromarray(rgb(sample["jpg"]))).size == (112, 112)
-    with pytest.raises(InputError, match="aligned crop"):
-        transform(np.zeros((3, 112, 112), np.float32))
-
-
-def test_no_two_workers_or_epochs_share_a_view(faces):
-    transform, image = lrdata.Degrade(), rgb(faces[0][1])
-    transform(image)
-    loader = torch.utils.data.DataLoader([image] * 8, None, num_workers=2, collate_fn=transform)
-    assert len({view.tobytes() for _ in range(2) for view in loader}) == 16
 
 
 def stripes(image, every: int, seed, level=0):

@@ -1,7 +1,5 @@
 """`find_landmarks`: run a detector over a source once, and keep what it finds."""
 
-from collections.abc import Callable
-from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +12,7 @@ from lrdata.files import check_output, existing_parent
 from lrdata.progress import SILENT, Reporter
 from lrdata.settings import check
 from lrdata.sources.base import Source
-from lrdata.workers import available_cores, run_tasks, single_threaded_opencv
-
-IMAGES_IN_A_TASK = 256
+from lrdata.workers import in_processes, single_threaded_opencv
 
 
 @single_threaded_opencv()
@@ -40,22 +36,14 @@ def find_landmarks(
     if len(set(names)) < len(names):
         raise InputError(f"some images of {faces.source.path} share a name, so a landmark file cannot tell them apart")
 
-    def locate(first: int, advance: Callable[[int], None]) -> Points:
-        positions = faces.positions[first : first + IMAGES_IN_A_TASK].tolist()
-        points = np.full((len(positions), 5, 2), np.nan)
-        for row, position in enumerate(positions):
-            with suppress(UnreadableImageError):
-                points[row] = faces.locate(position)[1]
-            advance(1)
-        return points
+    def locate(position: int) -> Points:
+        try:
+            return faces.locate(position)[1]
+        except UnreadableImageError:
+            return np.full((5, 2), np.nan)
 
-    tasks, workers = range(0, len(names), IMAGES_IN_A_TASK), settings.workers or available_cores()
-    with (
-        reporter.task("Detecting", len(names)) as update,
-        closing(run_tasks(locate, tasks, workers, update)) as results,
-    ):
-        parts = dict(results)
-    points = np.concatenate([parts[first] for first in tasks])
+    with reporter.task("Detecting", len(names)) as update:
+        points = np.array(in_processes(locate, faces.positions.tolist(), settings.workers, update))
     missed = np.isnan(points[:, 0, 0])
     if missed.all():
         raise InputError(f"the detector finds no face in {faces.source.path}")

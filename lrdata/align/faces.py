@@ -10,11 +10,12 @@ import xxhash
 from pydantic import Field
 
 from lrdata.align.detectors import Detector, Points
+from lrdata.align.fitting import fitted
 from lrdata.align.groups import mostly_raw
 from lrdata.align.landmarks import read_landmarks
 from lrdata.align.photo import Photo
 from lrdata.errors import InputError, RunError, UnreadableImageError, some
-from lrdata.images import Pixels, decode, decode_crop, encode_jpeg, new_crops
+from lrdata.images import Pixels, decode, decode_crop, encode_jpeg, has_crop_header, new_crops
 from lrdata.progress import SILENT, Reporter
 from lrdata.settings import Settings
 from lrdata.sources.base import Reading, Source
@@ -29,6 +30,8 @@ class FaceOptions(Settings):
 
     landmarks: Path | None = None
     detector: str | Path | None = None
+    #: Whether the images are aligned crops already, whatever their size.
+    aligned: bool = False
     exclude_ids: Path | None = None
     only_ids: Path | None = None
     swap_red_blue: bool = False
@@ -51,7 +54,7 @@ class Faces:
     ) -> None:
         reading = Reading(options.fps, scratch, options.workers, reporter, options.detector)
         self.source = source = src if isinstance(src, Source) else open_source(src, reading)
-        self._swap = options.swap_red_blue
+        self._swap, self._fits = options.swap_red_blue, options.aligned
         excluded = read_exclusions(options.exclude_ids, source.identities) if options.exclude_ids else []
         if excluded:
             reporter.say(f"Leaving out {len(excluded):,}: {some([source.identities[each] for each in excluded], 10)}")
@@ -72,11 +75,17 @@ class Faces:
         self._landmarks = read_landmarks(options.landmarks, source) if options.landmarks else None
         # A detector that is given for the recipe's sake leaves aligned crops as they are.
         asked = self._landmarks is not None or bool(options.detector and may_detect and not needs_detector)
-        self.raw = not source.aligns_itself and (asked or mostly_raw(self.positions, self.read))
+        if asked and options.aligned:
+            raise InputError("--aligned images need no --landmarks or --detector")
+        is_aligned = source.aligns_itself or options.aligned
+        self.raw = not is_aligned and (asked or mostly_raw(self.positions, self.read))
         self.detector = None
         if needs_detector or (self.raw and self._landmarks is None):
+            other_size = "The images are not 112x112, so they are taken for raw photos; for crops, add --aligned"
             if not may_detect:
-                raise InputError(f"the photos in {source.path} are not aligned, so they need --landmarks or a detector")
+                raise InputError(f"the photos in {source.path} need --landmarks or a detector. {other_size}")
+            if self.raw and not asked:
+                reporter.say(f"{other_size}.")
             reporter.say("Finding faces with a detector.")
             self.detector = Detector(options.detector or "yunet")
         #: All of this that affects the crops, for the manifest.
@@ -86,12 +95,13 @@ class Faces:
             "aligned_here": self.raw,
             "excluded": xxhash.xxh3_128_hexdigest(np.array(excluded, np.int64).tobytes()) if excluded else None,
             "swap_red_blue": self._swap,
+            **({"fitted": True} if self._fits else {}),
         }
 
     @property
     def as_stored(self) -> bool:
         """Whether a crop is just the source's image, decoded."""
-        return not self.raw and not self._swap
+        return not (self.raw or self._swap or self._fits)
 
     def load(self, position: int, out: Pixels) -> tuple[bytes, Photo | None]:
         """Fill `out` with a face's crop. Gives the JPEG to store for it, and the raw photo if there is one."""
@@ -99,7 +109,12 @@ class Faces:
             photo = Photo.with_landmarks(*self.locate(position))
             out[:] = photo.crop()
             return encode_jpeg(out), photo
-        jpeg = decode_crop(self.read(position), out)
+        data = self.read(position)
+        if self._fits and not has_crop_header(data):
+            out[:] = fitted(decode(data))
+            jpeg = encode_jpeg(out)
+        else:
+            jpeg = decode_crop(data, out)
         if self._swap:
             out[:] = _swapped(out)
             jpeg = encode_jpeg(out)

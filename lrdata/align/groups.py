@@ -13,6 +13,7 @@ import numpy as np
 import xxhash
 
 from lrdata.align.detectors import Detector, Points
+from lrdata.align.fitting import resized
 from lrdata.align.photo import Photo
 from lrdata.align.template import CROP_SIZE
 from lrdata.errors import UnreadableImageError
@@ -121,7 +122,7 @@ class Cropper:
         elif self.method == "as given":
             crop = np.asarray(cv2.resize(photo.pixels, (CROP_SIZE, CROP_SIZE), interpolation=cv2.INTER_CUBIC))
         else:
-            crop = photo.resized()
+            crop = resized(photo.pixels)
         return crop, photo.eye_distance, self.aligns and not placed
 
     @property

@@ -1,6 +1,7 @@
 """Landmark files: a name and five points on each line, in CASIA's, LFW's, VGGFace2's or our own style."""
 
 import csv
+import re
 import unicodedata
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,6 +22,7 @@ from lrdata.tables import read_rows
 Points = NDArray[np.float64]
 
 HEADINGS = ["name", *(f"{axis}{point}" for point in range(1, 6) for axis in "xy")]
+NAME_HEADINGS = re.compile(r"^((image|img|file)[ _]?(name|path)?|path)$")
 NUMBERED_HEADINGS = [[str(number) for number in range(first, first + 5)] for first in (5, 6, 7)]
 
 
@@ -83,11 +85,12 @@ def parse_few_landmarks(path: Path, count: int) -> tuple[list[str], Points]:
 def parse_landmarks(path: Path) -> tuple[list[str], Points]:
     """The names and points in a file. One more number, a class before the ten or a score after them, is ignored."""
     names: list[str] = []
-    numbers, width = array("d"), 0
+    numbers, width, columns = array("d"), 0, None
     for line, row in read_rows(path, " "):
-        cells = list(filter(None, row))
+        cells = list(filter(None, ["".join(row[column : column + 1]) for column in columns] if columns else row))
         # A title, a count, or the headings, which pandas numbers if they have no names.
         if not names and (sum(map(_is_number, cells)) < 5 or cells[-5:] in NUMBERED_HEADINGS):
+            columns = columns or _headed_columns(row)
             continue
         # A name with spaces, in a file that is split at spaces, takes up several cells.
         name_cells = len(cells) - width if width else _leading_text(cells)
@@ -116,6 +119,14 @@ def write_landmarks(path: Path, rows: Iterable[tuple[str, Points]]) -> None:
         writer.writerows(
             [name if name[0].isalnum() else f"./{name}", *points.ravel().tolist()] for name, points in rows
         )
+
+
+def _headed_columns(row: list[str]) -> list[int] | None:
+    """Where the name and the ten numbers are, if our own headings stand in another order or among others."""
+    headings = [NAME_HEADINGS.sub("name", cell.lower()) for cell in row]
+    if any(headings.count(heading) != 1 for heading in HEADINGS) or headings == HEADINGS:
+        return None
+    return list(map(headings.index, HEADINGS))
 
 
 def _leading_text(cells: list[str]) -> int:

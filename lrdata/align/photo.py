@@ -80,11 +80,6 @@ class Photo:
         """The aligned crop as InsightFace makes it: bilinear, with a black border."""
         return np.asarray(cv2.warpAffine(self.pixels, self.alignment, (CROP_SIZE, CROP_SIZE)))
 
-    def resized(self) -> Pixels:
-        """The whole image, at the size of a crop."""
-        method = cv2.INTER_AREA if min(self.pixels.shape[:2]) > CROP_SIZE else cv2.INTER_CUBIC
-        return np.asarray(cv2.resize(self.pixels, (CROP_SIZE, CROP_SIZE), interpolation=method))
-
     def aligned(self, width: int = CROP_SIZE, height: int = CROP_SIZE) -> Pixels:
         """The crop at any size, with a replicated border."""
         return self.warped(

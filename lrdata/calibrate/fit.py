@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 
 from lrdata.align.detectors import Detector
 from lrdata.align.faces import FaceOptions, Faces
+from lrdata.align.fitting import resized
 from lrdata.align.photo import Photo
 from lrdata.align.template import CROP_SIZE, EYE_DISTANCE
 from lrdata.calibrate.camera import LARGEST_IPD, SMALLEST_IPD, Fitted, Form, as_recipe
@@ -69,7 +70,7 @@ def fit_recipe(
     faces = Faces(reference, face_options, bool(face_options.detector), reporter=reporter)
     hr, box = _read_reference(faces), _framing(images, faces.detector, reporter)
     part = box.within_the_crop()
-    crops = box.cut(part, np.stack([Photo.of_crop(image).resized() for image in images]))
+    crops = box.cut(part, np.stack(list(map(resized, images))))
     if np.median(crops[..., :3].std(axis=(1, 2)).max(axis=1)) < 1:
         raise InputError(f"most of the images in {src} are blank")
     real = traits(crops)

@@ -43,9 +43,7 @@ def usual_box(images: list[Pixels], detector: Detector) -> Box | None:
     for image in images[:MOST_TRIED]:
         if (landmarks := detector.subject(image)) is not None:
             alignment, sides = fit_similarity(landmarks), np.array(image.shape[1::-1])
-            middle, reach = (
-                transform((sides[None] - 1) / 2, alignment)[0] + 0.5,
-                np.hypot(*alignment[0, :2]) * sides / 2,
-            )
+            middle = transform((sides[None] - 1) / 2, alignment)[0] + 0.5
+            reach = np.hypot(*alignment[0, :2]) * sides / 2
             boxes.append([*(middle - reach), *(middle + reach)])
     return Box(*np.median(boxes, axis=0).tolist()) if len(boxes) >= FEWEST_FOUND else None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
+from threadpoolctl import threadpool_limits
 
 from lrdata.calibrate.camera import HIGHEST, LOWEST, Fitted, Form, as_recipe
 from lrdata.calibrate.framing import ALIGNED, Box
@@ -68,7 +69,8 @@ def search(real: Array, reference: Pixels, part: Box, known: Form, reporter: Rep
     sizes = [(min(known.ipds), 0.0)] if known.ipds else [(ipd, 0.1) for ipd in IPDS]
     starts = list(product(STARTS, [False] if known.ipds else [False, True]))
     trials: list[Trial] = []
-    with reporter.task("Fitting", len(starts) + FINALISTS, unit="searches") as update:
+    # The attempts already fill the cores.
+    with threadpool_limits(1), reporter.task("Fitting", len(starts) + FINALISTS, unit="searches") as update:
         for start, bilinear in starts:
             form = known._replace(compressed=start[2] < 100, bilinear=bilinear)
             first = min(attempts(form, [np.array([*size, *start, *light]) for size in sizes]), key=Trial.cost)

@@ -1,6 +1,6 @@
 """The values that a recipe gives a stage: a number, `{ uniform = [low, high] }` or `{ choice = [...] }`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -24,7 +24,7 @@ class Draws:
     sensor_sizes: Integers
 
     def of_part(self, part: int) -> "Draws":
-        return replace(self, purpose=(*self.purpose, part))
+        return Draws(self.samples, (*self.purpose, part), self.sensor_sizes)
 
     def fractions(self, name: str) -> NDArray[np.float64]:
         """One number in [0, 1) for each sample. Different names are independent."""
@@ -50,6 +50,8 @@ class Distribution:
 
     def draw(self, draws: Draws, name: str) -> NDArray[Any]:
         """One value for each sample."""
+        if len(self.values) == 1:
+            return np.full(len(draws.samples), self.values[0])
         fractions = draws.fractions(name)
         if self.kind == "choice":
             return np.array(self.values)[(fractions * len(self.values)).astype(np.int64)]

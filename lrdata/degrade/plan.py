@@ -84,7 +84,7 @@ def draw_plans(recipe: Recipe, seed: int, samples: ArrayLike, view: int = 0) -> 
 
 
 def _draw(stage: Stage, draws: Draws, eligible: NDArray[np.bool_]) -> Iterator[Step]:
-    applies = eligible & (draws.fractions("probability") < stage.probability)
+    applies = eligible & (stage.probability == 1 or draws.fractions("probability") < stage.probability)
     values = stage.draw(draws)
     if isinstance(stage, OneOf):
         for number, option in enumerate(stage.one_of):

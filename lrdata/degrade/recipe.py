@@ -90,9 +90,11 @@ class Recipe(Settings):
         return self.model_dump(exclude_none=True)
 
 
-def load_recipe(name: str | Path | Recipe) -> Recipe:
-    """The recipe in a TOML file, else the shipped one of that name."""
+def load_recipe(name: str | Path | Recipe | dict[str, Any]) -> Recipe:
+    """The recipe in a TOML file, else the shipped one of that name. A dict stands for the file's content."""
     if isinstance(name, Recipe):
         return name
+    if isinstance(name, dict):
+        return check(Recipe, name, "the recipe")
     path = find_toml(name, PIPELINES / "recipes", "recipe")
     return check(Recipe, read_toml(path), path)

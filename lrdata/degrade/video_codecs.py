@@ -3,8 +3,10 @@
 Every image is a key frame of the same size at a fixed quantiser, so none depends on those it is encoded with.
 """
 
+from itertools import pairwise
 from typing import Any
 
+import cv2
 import ffmpeg
 import numpy as np
 
@@ -25,7 +27,10 @@ CODECS = {
     ),
 }
 _RAW = {"format": "rawvideo", "pix_fmt": "bgr0"}
-_EXACT = {"sws_flags": "bicubic+accurate_rnd+full_chroma_int+bitexact", "vsync": "passthrough", "threads": 1}
+_EXACT = "bicubic+accurate_rnd+full_chroma_int+bitexact"
+_EVERY_FRAME = {"vsync": "passthrough", "threads": 1, "filter_complex_threads": 1}
+#: Past the reach of the chroma filters, so that no image depends on the sizes of the others.
+MARGIN = 10
 
 
 def compress(codec: str, images: list[Pixels], values: Values) -> None:
@@ -35,17 +40,27 @@ def compress(codec: str, images: list[Pixels], values: Values) -> None:
         raise InputError(f"the {codec} stage needs an ffmpeg built with {encoder}")
     for qp in np.unique(values["qp"]).tolist():
         group = [images[row] for row in np.flatnonzero(values["qp"] == qp)]
-        frames = b"".join(np.pad(image, [*[(0, CROP_SIZE - len(image))] * 2, (0, 0)], "edge").data for image in group)
-        source = ffmpeg.input("pipe:", s=f"{CROP_SIZE}x{CROP_SIZE}", **_RAW)
-        encoding = {"format": stream, "vcodec": encoder, "pix_fmt": "yuv420p", option: settings.format(qp)}
-        encoded = _pipe(source.output("pipe:", **encoding, **_EXACT), frames)
-        decoded = _pipe(ffmpeg.input("pipe:", format=stream, threads=1).output("pipe:", **_RAW, **_EXACT), encoded)
+        # Converting colours is half of the cost, so ffmpeg pads after that, and crops before converting back.
+        side = min(max(map(len, group)) // 2 * 2 + MARGIN, CROP_SIZE)
+        frames = b"".join(_padded(image, side).data for image in group)
+        source = (
+            ffmpeg.input("pipe:", s=f"{side}x{side}", **_RAW).filter("scale", flags=_EXACT).filter("format", "yuv420p")
+        )
+        for before, after in pairwise(sorted({min(side << doublings, CROP_SIZE) for doublings in range(5)})):
+            # It fills half of a frame at most.
+            source = source.filter("pad", after, after).filter("fillborders", 0, after - before, 0, after - before)
+        encoding = {"format": stream, "vcodec": encoder, option: settings.format(qp)}
+        encoded = _pipe(source.output("pipe:", **encoding, **_EVERY_FRAME), frames)
+        seen = ffmpeg.input("pipe:", format=stream, threads=1).crop(0, 0, side, side).filter("scale", flags=_EXACT)
+        decoded = _pipe(seen.output("pipe:", **_RAW, **_EVERY_FRAME), encoded)
         if len(decoded) != len(frames):
             raise RunError(f"ffmpeg lost frames in the {codec} stage")
-        for image, frame in zip(
-            group, np.frombuffer(decoded, np.uint8).reshape(-1, CROP_SIZE, CROP_SIZE, 4), strict=True
-        ):
+        for image, frame in zip(group, np.frombuffer(decoded, np.uint8).reshape(-1, side, side, 4), strict=True):
             image[:] = frame[: len(image), : len(image)]
+
+
+def _padded(image: Pixels, side: int) -> Pixels:
+    return np.asarray(cv2.copyMakeBorder(image, 0, side - len(image), 0, side - len(image), cv2.BORDER_REPLICATE))
 
 
 def _pipe(output: Any, data: bytes) -> bytes:

@@ -36,12 +36,12 @@ from lrdata.progress import SILENT, Reporter
 from lrdata.settings import check, differences
 from lrdata.shards.manifest import Skipped
 from lrdata.sources.base import Source
-from lrdata.workers import available_cores, run_tasks, single_threaded_opencv
+from lrdata.workers import available_cores, run_tasks, single_threaded_opencv, task_size
 
 #: The set is made here, and moved up when it is whole.
 WORK = ".partial"
 OUR_FOLDERS = re.compile(rf"{GALLERY}|{ORIGINAL}|{UNALIGNED}|ipd[0-9.]+")
-PHOTOS_IN_A_TASK = 64
+PHOTOS_IN_A_TASK = 256
 
 Ipds = Annotated[list[Annotated[float, Field(ge=3, le=128)]], Field(min_length=1, max_length=32)]
 
@@ -137,7 +137,8 @@ def _write_all(writer: ProbeWriter, faces: Faces, workers: int, reporter: Report
     classes = faces.classes[faces.positions]
     people = np.split(faces.positions[np.argsort(classes, kind="stable")], np.bincount(classes).cumsum()[:-1])
     tasks: dict[int, list[list[int]]] = {}
-    for task, positions in zip(np.bincount(classes).cumsum() // PHOTOS_IN_A_TASK, people, strict=True):
+    size = task_size(len(classes), workers, PHOTOS_IN_A_TASK)
+    for task, positions in zip((np.bincount(classes).cumsum() - 1) // size, people, strict=True):
         tasks.setdefault(int(task), []).append(positions.tolist())
     writer.warm_up()
     with (

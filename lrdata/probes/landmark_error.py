@@ -1,7 +1,6 @@
 """`measure_landmark_error`: how far a detector's landmarks stray as photos shrink (Ullah 2025, figure 4.2)."""
 
 from collections.abc import Sequence
-from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,12 +15,12 @@ from lrdata.align.template import CROP_SIZE, TEMPLATE, fit_similarity, resolutio
 from lrdata.degrade.stages import MAX_SHIFT, LandmarkError
 from lrdata.errors import InputError, UnreadableImageError
 from lrdata.pictures import against_ipd, as_picture, new_figure
-from lrdata.probes.build import PHOTOS_IN_A_TASK, Ipds
+from lrdata.probes.build import Ipds
 from lrdata.probes.capture import Camera, detect_small, near_the_face
 from lrdata.progress import SILENT, Reporter
 from lrdata.settings import check
 from lrdata.sources.base import Source
-from lrdata.workers import Advance, available_cores, run_tasks, single_threaded_opencv
+from lrdata.workers import in_processes, single_threaded_opencv
 
 IPDS = (4, 5, 7, 10, 14, 20, 30)
 
@@ -86,21 +85,15 @@ def measure_landmark_error(
     chosen = check(ErrorOptions, {**options, "ipd": ipd or IPDS, "detector": detector}, "options")
     faces, ipds = Faces(src, chosen, needs_detector=True, reporter=reporter), sorted(set(chosen.ipd))
 
-    def measure(first: int, advance: Advance) -> list[tuple[float, Points | None, Points]]:
+    def measure(position: int) -> list[tuple[float, Points | None, Points]]:
         assert faces.detector
-        rows = []
-        for position in faces.positions[first : first + PHOTOS_IN_A_TASK].tolist():
-            with suppress(UnreadableImageError):
-                rows += _compare(faces.photo(position), faces.detector, ipds)
-            advance(1)
-        return rows
+        try:
+            return _compare(faces.photo(position), faces.detector, ipds)
+        except UnreadableImageError:
+            return []
 
-    tasks = range(0, len(faces.positions), PHOTOS_IN_A_TASK)
-    with (
-        reporter.task("Detecting", len(faces.positions)) as update,
-        closing(run_tasks(measure, tasks, chosen.workers or available_cores(), update)) as results,
-    ):
-        rows = [row for _, part in sorted(results, key=lambda result: result[0]) for row in part]
+    with reporter.task("Detecting", len(faces.positions)) as update:
+        rows = [row for part in in_processes(measure, faces.positions.tolist(), chosen.workers, update) for row in part]
     levels = [level for each in ipds if (level := _level(each, [row[1:] for row in rows if row[0] == each]))]
     if not levels:
         raise InputError(f"the detector finds no face in {faces.source.path} both as it is and at a lower --ipd")

@@ -27,7 +27,7 @@ from lrdata.shards.manifest import Skipped
 from lrdata.workers import Advance
 
 #: A video codec costs a process for each batch.
-PHOTOS_AT_ONCE, BYTES_AT_ONCE = 64, 64 << 20
+PHOTOS_AT_ONCE, BYTES_AT_ONCE = 128, 64 << 20
 LONGEST_NAME = 48
 
 

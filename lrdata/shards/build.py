@@ -74,12 +74,8 @@ def make_shards(
     Nth shard, beside the other parts or after them, and gives None unless the set is then whole.
     """
     share = WHOLE if part is None else Part.parse(part)
-    start, chosen, recipe, out = (
-        time.monotonic(),
-        check(ShardOptions, options, "options"),
-        load_recipe(recipe),
-        Path(out),
-    )
+    start, chosen = time.monotonic(), check(ShardOptions, options, "options")
+    recipe, out = load_recipe(recipe), Path(out)
     faces = Faces(src, chosen, recipe.needs_detector, existing_parent(out), reporter)
     source, total = faces.source, len(faces.positions)
     read_from = [source.path.resolve()] * (source.kind != "toy") + [tar.resolve().parent for tar in source.tars]
@@ -172,9 +168,8 @@ def _trial(job: ShardJob, skips: SkipLimit) -> float:
 
     That refuses a wholly wrong source before anything is replaced, and compiles the kernels once, before the fork.
     """
-    positions = np.concatenate(job.membership[:TRIAL_IMAGES])[
-        : TRIAL_IMAGES // 2 if job.maker.faces.detector else TRIAL_IMAGES
-    ]
+    is_slow = job.maker.faces.raw or job.maker.faces.detector
+    positions = np.concatenate(job.membership[:TRIAL_IMAGES])[: TRIAL_IMAGES // 2 if is_slow else TRIAL_IMAGES]
     tar, skipped = TarWriter(io.BytesIO(), stored.extensions(job.maker.views)), []
     for batch in job.maker.batches(positions):
         tar.add(batch.keys, batch.members)

@@ -1,5 +1,6 @@
 """Random access to a finished shard set, through its indexes."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -63,13 +64,16 @@ class ShardReader:
         """The offset and size of each member of each sample."""
         require_whole(self.folder, shard)
         path = (self.folder / shard.file).with_suffix(".idx")
-        fields = path.read_bytes().split()[2:]
+        # Each member is its extension, its offset, its size and its name, of which one letter is enough.
+        member = [("extension", "S16"), ("range", np.int64, 2), ("name", "S1")]
         try:
-            if fields[::4] != [extension.encode() for extension in self._columns] * shard.samples:
+            with warnings.catch_warnings(action="ignore"):  # Of a shard whose images were all skipped.
+                rows = np.loadtxt(path, [("members", member, len(self._columns))], skiprows=1, ndmin=1)["members"]
+            ranges = rows["range"]
+            if len(rows) != shard.samples or (rows["extension"] != np.array(list(self._columns), "S16")).any():
                 raise ValueError
-            ranges = np.array([list(map(int, fields[1::4])), list(map(int, fields[2::4]))], np.int64).T
-            if (ranges < 0).any() or (ranges.sum(axis=1) > shard.bytes).any():
+            if (ranges < 0).any() or (ranges[..., 0] > shard.bytes - ranges[..., 1]).any():
                 raise ValueError
         except (ValueError, OverflowError):
             raise InputError(f"{path} is damaged; delete it, and {RESTORE}") from None
-        return ranges.reshape(shard.samples, len(self._columns), 2)
+        return ranges.copy()

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from lrdata.errors import InputError
@@ -21,10 +22,19 @@ def read_exclusions(path: Path, identities: Sequence[str]) -> list[int]:
     for place, name in enumerate(identities):
         alike.setdefault(_plain(name), []).append(place)
     rows = list(read_rows(path, ","))
-    heading = rows[0][1] if rows else []
-    column = next((i for i, cell in enumerate(heading) if cell not in exact and HEADINGS.fullmatch(cell.lower())), None)
+    # A title may stand above the headings, but no person does.
+    opening = takewhile(lambda row: not any(_plain(cell) in alike for cell in row[1]), rows)
+    heading, column, first = next(
+        (
+            (cells, column, number + 1)
+            for number, (_, cells) in enumerate(opening)
+            for column, cell in enumerate(cells)
+            if HEADINGS.fullmatch(cell.lower())
+        ),
+        ([], None, 0),
+    )
     places, strangers = set(), []
-    for line, cells in rows if column is None else rows[1:]:
+    for line, cells in rows[first:]:
         others = cells[1:] if column is None else cells[len(heading) :]
         if any(_plain(cell) in alike for cell in others):
             raise InputError(f"{path}, line {line}: put one person on each line, or a heading over each column")

@@ -183,7 +183,6 @@ def _eval(experiment: Experiment, label: str, model: str, scores: Path, after: l
     if not experiment.bench and not experiment.eval_options:
         raise InputError("name the benchmarks, as BENCH=FOLDER or BENCH='lfw=lfw.bin scface=SCface_database'")
     for bench in experiment.bench:
-        # Else a slip would show only once the training is over.
         path = bench.partition("=")[2] or bench
         if (path != bench or "/" in path) and not user_path(path).exists():
             raise InputError(f"there is no {path}, for the benchmark {bench}")

@@ -9,7 +9,7 @@ from lrdata.errors import InputError, RunError, unknown
 from lrdata.progress import SILENT, Reporter, duration
 from lrtrain.cluster import chains, slurm
 from lrtrain.cluster.chains import Experiment
-from lrtrain.cluster.jobs import Resources
+from lrtrain.cluster.jobs import Job, Resources
 from lrtrain.cluster.local import run_here
 
 TARGETS = (*chains.STAGES, "reproduce", "preflight", "weights")
@@ -46,6 +46,11 @@ def launch(
         resources = resources.model_copy(update={"parts": 2, "time": str(10 + resources.warning // 60)})
     else:
         jobs = chains.reproduce(experiment) if target == "reproduce" else chains.up_to(target, experiment)
+    scoring = next((job for job in jobs if job.kind == "eval" and (job.after or after)), None)
+    if scoring and target != "preflight" and not dry_run:
+        # Else a slip would show only once the training is over.
+        check = Job(name="check", kind="eval", arguments=[*scoring.arguments, "--check"])
+        run_here([check], Resources(), reporter)
     if on_slurm:
         numbers = slurm.submit(jobs, resources, reporter, after, dry_run)
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
+from itertools import compress, count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -166,7 +166,7 @@ def _result(
     ]
     if odd:
         notes.append(f"the counts are not the official ones: {'; '.join(odd)}")
-    missed = [benchmark.groups[part].names[row] for part, each in seen.items() for row in np.flatnonzero(each.missed)]
+    missed = [name for part, each in seen.items() for name in compress(benchmark.groups[part].names, each.missed)]
     if missed:
         total = sum(record.count for record in images.values())
         notes.append(

@@ -1,6 +1,7 @@
 """The commands that embed, score and report."""
 
 import os
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -57,7 +58,7 @@ def embed(
         )
         np.savez(file, **found._asdict())
     reporter.say(f"Wrote {len(found.names):,} embeddings to {out}")
-    if missed := [found.names[row] for row in np.flatnonzero(found.missed)]:
+    if missed := list(compress(found.names, found.missed)):
         reporter.say(printable(f"Embedded whole, with no face found, and marked in `missed`: {some(missed)}"))
 
 
@@ -84,6 +85,7 @@ def evaluate(
     restore_range: Annotated[str | None, Option(help="The values that it takes: 0,1 or -1,1 or 0,255.")] = None,
     cache: Annotated[bool, Option(help="Keep embeddings, and reuse them.")] = True,
     cache_dir: Annotated[Path | None, Option(help="Where to keep them.", show_default="~/.cache/lrface")] = None,
+    check: Annotated[bool, Option("--check", help="Only check the benchmarks and options, not the model.")] = False,
     device: Device = "auto",
     backbone: OwnBackbone = None,
 ) -> None:
@@ -97,8 +99,7 @@ def evaluate(
         spare_other_files(json_file, ".json")
         if not os.access(existing_parent(json_file.parent), os.W_OK):
             raise InputError(f"cannot write {json_file}: its folder is read-only")
-    network, record = _load(model, device, backbone)
-    from lrtrain.evaluate.benchmarks import score_each
+    from lrtrain.evaluate.benchmarks import check_scoring, score_each
 
     options: dict[str, Any] = {
         "protocol": protocol,
@@ -109,8 +110,13 @@ def evaluate(
     }
     options |= {"registration": registration, "restore": restore and str(restore), "restore_range": restore_range}
     options["cache"] = str(cache_dir or default_folder()) if cache else None
-    marks, results = _landmark_files(landmarks or [], list(places)), {}
-    for name, result in score_each(network, places, TerminalReporter(), landmarks=marks, **options):
+    options["landmarks"] = _landmark_files(landmarks or [], list(places))
+    if check:
+        check_scoring(places, options)
+        TerminalReporter().say(wording.printable(f"Ready to score {', '.join(places)}."))
+        return
+    (network, record), results = _load(model, device, backbone), {}
+    for name, result in score_each(network, places, TerminalReporter(), **options):
         results[wording.printable(name)] = result
         console().print(wording.as_table(name, result))
     cem = lrtrain.cem(results)
@@ -132,8 +138,7 @@ def report(
     """Compare models on one self-contained HTML page, and say what each gains over the first."""
     from lrtrain.evaluate import wording
 
-    if gains := lrtrain.write_report(scores, out, published, run or ()):
-        console().print(wording.gains_table(gains), soft_wrap=False)
+    console().print(wording.standings_table(lrtrain.write_report(scores, out, published, run or ())), soft_wrap=False)
     TerminalReporter().say(f"Wrote {out}")
 
 

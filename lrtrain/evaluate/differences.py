@@ -19,20 +19,21 @@ class Difference(NamedTuple):
         bounds = ", ".join(f"{100 * bound:+.1f}" for bound in self.interval or ())
         return f"{100 * self.value:+.1f}" + f" ({bounds})" * bool(bounds)
 
-
-class Gain(NamedTuple):
-    """Of one model over another, on the same probes."""
-
-    benchmark: str
-    figure: str
-    model: str
-    against: str
-    difference: Difference
-
     @property
     def verdict(self) -> str:
-        low, high = self.difference.interval or (0, 0)
+        low, high = self.interval or (0, 0)
         return "better" if low > 0 else "worse" if high < 0 else "not clear"
+
+
+class Standing(NamedTuple):
+    """One model's figure."""
+
+    benchmark: str
+    name: str
+    model: str
+    figure: Figure
+    #: Over the benchmark's first model, where the two can be paired.
+    gain: Difference | None
 
 
 def paired_difference(ours: Sequence[Figure], theirs: Sequence[Figure]) -> Difference:

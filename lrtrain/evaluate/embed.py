@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,11 @@ from torch.nn import functional
 
 from lrdata.align.template import CROP_SIZE
 from lrdata.errors import InputError, UnreadableImageError
-from lrdata.images import Pixels, decode_crop, from_pillow, from_rgb, new_crops
+from lrdata.images import Pixels, decode_crop, new_crops
+from lrdata.in_memory import as_pixels
 from lrdata.progress import SILENT, Reporter
 from lrdata.sources.folders import read_image_file
+from lrtrain.devices import reusing_memory
 from lrtrain.models.recogniser import Recogniser, to_input
 
 Embeddings = NDArray[np.float32]
@@ -24,6 +26,8 @@ Crop = str | os.PathLike[str] | Image.Image | NDArray[Any]
 
 #: A CPU is fastest while a batch's activations stay in its cache.
 BATCH_SIZES = {"cpu": 16, "cuda": 256}
+#: Enough to win back the cost of giving the memory up afterwards.
+MANY = 64
 
 
 def embed(model: Recogniser, count: int, fill: Fill, mirror: bool = True, reporter: Reporter = SILENT) -> Embeddings:
@@ -39,7 +43,7 @@ def embed_with_lengths(
     device = model.device
     embeddings, lengths = np.empty((count, model.embedding_size), np.float32), np.empty(count)
     crops = new_crops(BATCH_SIZES[device.type])
-    with torch.inference_mode(), _evaluating(model):
+    with torch.inference_mode(), _evaluating(model), reusing_memory(device) if count > MANY else nullcontext():
         for start in range(0, count, len(crops)):
             stop = min(start + len(crops), count)
             for number in range(start, stop):
@@ -82,19 +86,14 @@ def embed_images(
                 out[:] = _pixels(image)
         except UnreadableImageError as error:
             raise InputError(
-                f"{image if isinstance(image, str | os.PathLike) else f'image {number}'} {error}"
+                f"{image if isinstance(image, str | os.PathLike) else f'image {number}:'} {error}"
             ) from None
 
     return embed(model, len(images), fill, mirror, reporter)
 
 
 def _pixels(image: Image.Image | NDArray[Any]) -> Pixels:
-    if isinstance(image, Image.Image):
-        pixels = from_pillow(image)
-    elif isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size:
-        pixels = from_rgb(image)
-    else:
-        raise UnreadableImageError("is not a path, a PIL image, or a uint8 array of shape (height, width, 3)")
+    pixels = as_pixels(image)
     height, width = pixels.shape[:2]
     if not height == width == CROP_SIZE:
         raise UnreadableImageError(f"is {width}x{height}, not an aligned {CROP_SIZE}x{CROP_SIZE} crop")

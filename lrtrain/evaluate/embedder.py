@@ -18,7 +18,7 @@ from lrdata.align.groups import Cropper, ImageGroup, Mode
 from lrdata.align.landmarks import parse_landmarks, with_landmarks
 from lrdata.errors import InputError, UnreadableImageError
 from lrdata.images import new_crops
-from lrdata.workers import in_threads, single_threaded_opencv
+from lrdata.workers import in_processes, in_threads, single_threaded_opencv
 from lrtrain.evaluate.cache import Arrays, Cache
 from lrtrain.evaluate.embed import embed_with_lengths
 from lrtrain.evaluate.metrics import Floats
@@ -110,15 +110,16 @@ def _blocks(cropper: Cropper, digest: xxhash.xxh3_128) -> Iterator[tuple[range, 
 
 
 def _landmarks(cropper: Cropper, numbers: range, crops_key: str, cache: Cache) -> Points:
-    def locate() -> Arrays:
-        found = []
-        for number in numbers:
-            with _naming(cropper.group, number):
-                found.append(cropper.locate(number))
-        return [np.array(found)]
+    def locate(number: int) -> Points:
+        with _naming(cropper.group, number):
+            return cropper.locate(number)
+
+    @single_threaded_opencv()
+    def detect() -> Arrays:
+        return [np.array(in_processes(locate, numbers, None, lambda done: None))]
 
     # What a detector finds serves every model.
-    return (cache.get(f"landmarks {crops_key}", locate) if cropper.detector else locate())[0]
+    return cache.get(f"landmarks {crops_key}", detect)[0] if cropper.detector else np.array(list(map(locate, numbers)))
 
 
 def _record(cropper: Cropper, digest: xxhash.xxh3_128, missed: NDArray[np.bool_]) -> Seen:

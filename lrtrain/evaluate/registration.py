@@ -5,15 +5,16 @@ from functools import cache
 from itertools import islice, product
 
 import numpy as np
+import torch
 
 from lrdata.align.photo import Matrix, Photo
 from lrdata.align.template import TEMPLATE, fit_similarity
 from lrdata.images import Pixels
 from lrtrain.evaluate.embed import embed
-from lrtrain.evaluate.matching import Vectors, score_blocks
+from lrtrain.evaluate.matching import Vectors
 from lrtrain.models.recogniser import Recogniser
 
-PHOTOS_AT_ONCE = 256
+PHOTOS_AT_ONCE, GALLERY_AT_ONCE = 256, 1 << 16
 
 
 def candidate_moves(photo: Photo, grid: int) -> Matrix:
@@ -45,4 +46,6 @@ class ByEmbeddings:
             out[:] = photo.misaligned(moves[number])
 
         candidates = embed(self._model, len(moves), fill, self._mirror)
-        return np.max([scores.max(axis=0) for _, scores in score_blocks(candidates, gallery.T)], axis=0)
+        # NumPy's threads would go on spinning, and take the cores from the network.
+        columns = torch.from_numpy(gallery).split(GALLERY_AT_ONCE, dim=1)
+        return torch.cat([(torch.from_numpy(candidates) @ some).amax(dim=0) for some in columns]).numpy()

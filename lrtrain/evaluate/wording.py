@@ -3,10 +3,13 @@
 from rich.console import Group
 from rich.table import Column, Table
 
-from lrtrain.evaluate.differences import Gain
+from lrtrain.evaluate.differences import Standing
 from lrtrain.evaluate.results import Cem, Figure, Result
 
-GAINS = "Paired by person. The intervals allow for the choice of people, not for the luck of training."
+GAINS = (
+    "A gain is in points over the first model, paired by person. Its 95% interval allows for the choice of people, "
+    "not for the luck of training."
+)
 
 
 def printable(text: str) -> str:
@@ -45,11 +48,15 @@ def as_table(name: str, result: Result) -> Group:
     return Group("", *map(printable, heading), table, *(printable(f"Note: {note}") for note in result.notes))
 
 
-def gains_table(gains: list[Gain]) -> Table:
-    headings = "benchmark", "figure", "model", "against", "points (95% interval)", "verdict"
-    table = Table(*(Column(heading, overflow="fold") for heading in headings), caption=GAINS, caption_justify="left")
-    for gain in gains:
-        table.add_row(*(printable(str(cell)) for cell in gain), gain.verdict)
+def standings_table(standings: list[Standing]) -> Table:
+    paired = any(standing.gain for standing in standings)
+    headings = ["figure", "model", "%", "gain" if paired else "95% interval"]
+    columns = (Column(heading, overflow="fold") for heading in headings)
+    table, previous = Table(*columns, caption=GAINS * paired, caption_justify="left"), ""
+    for benchmark, name, model, figure, gain in standings:
+        title, last = f"{benchmark} {name}", f"{gain}: {gain.verdict}" if gain else "" if paired else interval(figure)
+        table.add_row(printable(title) * (title != previous), printable(model), percent(figure), last)
+        previous = title
     return table
 
 

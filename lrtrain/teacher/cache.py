@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lrdata.device.transfer import upload
 from lrdata.errors import InputError
 from lrdata.files import OpenFiles, Stretch, atomic_path
-from lrdata.progress import Update
+from lrdata.progress import after
 from lrdata.randomness import Integers
 from lrtrain.data.training_set import TrainingSet, digest, hr_checksum
 from lrtrain.losses.distillation import Lesson
@@ -69,7 +69,7 @@ class OutputCache:
                 for first in range(0, len(missing), site.ranks.count):
                     parts = missing[first : first + site.ranks.count]
                     for part in parts[site.ranks.rank :][:1]:
-                        samples, tell = self.samples_of(part), partial(_tell, update, done, self.count(parts))
+                        samples, tell = self.samples_of(part), partial(after, update, done)
                         self._write(part, compute(teacher, faces, samples, "attention" in self._widths, tell))
                     site.ranks.wait()
                     update(done := done + self.count(parts))
@@ -114,22 +114,18 @@ class OutputCache:
         return 2 * self._widths[kind] * FLOAT_BYTES
 
 
-def _tell(update: Update, before: int, now: int, share: float) -> None:
-    update(before + int(now * share))
-
-
 @torch.no_grad()
 def compute(
     teacher: Recogniser,
     faces: TrainingSet,
     samples: range,
     with_attention: bool,
-    tell: Callable[[float], None] = lambda share: None,
+    tell: Callable[[int], None],
 ) -> Outputs:
     """The outputs stay on the device until the end, so that a GPU works while the next crops are decoded."""
     device, embeddings, attention = teacher.device, [], []
     for first in range(0, len(samples), CROPS_AT_ONCE[device.type]):
-        tell(first / len(samples))
+        tell(first)
         crops = faces.decode_all(np.array(samples[first : first + CROPS_AT_ONCE[device.type]]))
         images = to_input(upload(crops, device), device)
         lesson = Lesson.of(teacher.features(torch.cat([images, images.flip(3)])), with_attention)

@@ -1,5 +1,6 @@
 """What a model takes each class to be: the mean of its embeddings, or the rows of the head that it was trained with."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch.nn import functional
 
 from lrdata.errors import InputError
 from lrdata.files import atomic_path
+from lrdata.progress import after
 from lrdata.settings import check
 from lrtrain import tensor_files
 from lrtrain.data.training_set import TrainingSet, hr_checksum, whole_checksum
@@ -30,8 +32,8 @@ def class_centers(model: Recogniser, faces: TrainingSet, site: Site) -> Tensor:
         return path.is_file() and path.stat().st_size == size
 
     def keep(centers: Tensor) -> None:
-        with atomic_path(path) as partial:
-            partial.write_bytes(centers.numpy().data)
+        with atomic_path(path) as file:
+            file.write_bytes(centers.numpy().data)
 
     if not site.ranks.by_leader(is_kept):
         with site.in_turn(outputs.folder, "embedding the same faces"):
@@ -47,8 +49,8 @@ def _measure(model: Recogniser, faces: TrainingSet, outputs: OutputCache, site: 
     with site.reporter.task("Finding the class centers", outputs.samples, unit="faces") as update:
         for part in outputs.parts[site.ranks.rank :: site.ranks.count]:
             samples = outputs.samples_of(part)
-            cached = outputs.holds("embeddings", part)
-            raw = outputs.embeddings(part) if cached else compute(model, faces, samples, False)["embeddings"]
+            cached, tell = outputs.holds("embeddings", part), partial(after, update, samples.start)
+            raw = outputs.embeddings(part) if cached else compute(model, faces, samples, False, tell)["embeddings"]
             units = functional.normalize(torch.from_numpy(raw).double(), dim=2).sum(dim=1).float()
             sums.index_add_(0, torch.from_numpy(faces.people[samples.start : samples.stop]), units)
             update(samples.stop)

@@ -51,10 +51,8 @@ def announce_teaching(
     return seconds
 
 
-def announce_start(start: Recogniser, name: str, phase: Phase, folder: PhaseFolder, site: Site) -> float:
-    """Gives the seconds that it should take to find the class centers, if the head is to start from them."""
-    assert start.origin
-    site.reporter.say(f"Starting from: {start.origin.summary}, from {name}")
-    if folder.step or phase.head.kind == "softmax":
-        return 0
-    return 2 * len(phase.stream.faces.reader) * seconds_to_embed(start, phase, site)
+def announce_centers(start: Recogniser, phase: Phase, site: Site) -> float:
+    """Gives the seconds that it should take to find the class centers, from which the head starts."""
+    seconds = 2 * len(phase.stream.faces.reader) * seconds_to_embed(start, phase, site)
+    site.reporter.say(f"Class centers: a pass over every face and its mirror image: at most {duration(seconds)}")
+    return seconds

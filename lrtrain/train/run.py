@@ -14,7 +14,7 @@ from lrtrain.models.store import load_model
 from lrtrain.site import Site
 from lrtrain.teacher import sharing
 from lrtrain.teacher.guidance import choose_cache, prepare
-from lrtrain.train.announce import announce_data, announce_phase, announce_start, announce_teaching
+from lrtrain.train.announce import announce_centers, announce_data, announce_phase, announce_teaching
 from lrtrain.train.config import RunConfig
 from lrtrain.train.folder import METRICS_FILE, PhaseFolder
 from lrtrain.train.loop import train
@@ -78,13 +78,15 @@ def _announce(config: RunConfig, plan: Plan, folder: PhaseFolder, site: Site) ->
             plan = _with_teacher(config, plan, teacher_folder.model, site)
     elif plan.teacher and plan.teacher.origin:
         site.reporter.say(f"Teacher: {plan.teacher.origin.summary}, from {config.teacher.weights}")
-    if plan.start:
-        seconds += announce_start(plan.start, str(config.student.weights), plan.student, folder, site)
-    teacher = plan.teacher if config.loss.needs_teacher else None
+    if plan.start and plan.start.origin:
+        site.reporter.say(f"Starting from: {plan.start.origin.summary}, from {config.student.weights}")
+    teacher, cache = plan.teacher if config.loss.needs_teacher else None, None
     if teacher:
         cache, reason = choose_cache(config, plan.student, teacher, folder.cached, site)
         seconds += announce_teaching(teacher, plan.student, folder, cache, reason, site)
     start = plan.teacher if config.student.from_teacher else plan.start
+    if start and not folder.step and config.head.kind != "softmax" and not (cache and start is teacher):
+        seconds += announce_centers(start, plan.student, site)
     seconds += announce_phase(plan.student, folder, start, teacher, site)
     site.reporter.say(f"Estimated time: {duration(seconds)}. Writing to {config.out}; stop at any time, and run again.")
     return plan

@@ -12,7 +12,7 @@ from lrdata.files import write_bytes
 from lrtrain.arguments import spare_other_files
 from lrtrain.evaluate import wording
 from lrtrain.evaluate.cem import INPUTS, cem
-from lrtrain.evaluate.differences import Gain, paired_difference
+from lrtrain.evaluate.differences import Standing, paired_difference
 from lrtrain.evaluate.names import TITLES
 from lrtrain.evaluate.report import charts
 from lrtrain.evaluate.report.published import Published, published
@@ -42,7 +42,7 @@ class Section(NamedTuple):
     published: list[Published]
     differences: list[str]
     charts: list[charts.Chart]
-    gains: list[Gain]
+    standings: list[Standing]
 
 
 def write_report(
@@ -50,10 +50,10 @@ def write_report(
     out: str | Path = "report.html",
     with_published: bool = True,
     runs: Sequence[str | Path] = (),
-) -> list[Gain]:
+) -> list[Standing]:
     """Compare the models in files that `lrtrain eval --json` wrote, and look inside the students in `runs`.
 
-    Gives each one's gain in rank-1 over the first, where the two were scored in the same way.
+    Gives their main figures, with each one's gain in rank-1 over the first, if the two were scored in the same way.
     """
     if not 1 <= len(scores) <= MOST_MODELS:
         raise InputError(f"a report takes 1 to {MOST_MODELS} files of scores, not {len(scores):,}")
@@ -79,20 +79,23 @@ def write_report(
         finalize=lambda value: wording.printable(value) if type(value) is str else value,
     )
     sections = [_section(known, title, same, with_published) for (known, title), same in entries.items()]
-    gains, is_standard = [gain for section in sections for gain in section.gains], any(known for known, _ in entries)
+    standings = [standing for section in sections for standing in section.standings]
+    models = [(label, file.model, cem(file.benchmarks)) for label, file in zip(labels, files, strict=True)]
+    has_cem = any(combined.inputs for *_, combined in models)
     page = environment.get_template("page.html").render(
         version=__version__,
-        models=[(label, file.model, cem(file.benchmarks)) for label, file in zip(labels, files, strict=True)],
-        cem_inputs=INPUTS if is_standard else {},
-        published_cem=published("cem", ["whole"]) if with_published and is_standard else [],
+        models=models,
+        cem_inputs=INPUTS if has_cem else {},
+        published_cem=published("cem", ["whole"]) if with_published and has_cem else [],
+        any_published=with_published and (has_cem or any(section.published for section in sections)),
         sections=sections,
-        gains=gains,
+        gains=[standing for standing in standings if standing.gain],
         drawings=_drawings(runs),
         wording=wording,
         frame=charts,
     )
     write_bytes(Path(out), page.encode())
-    return gains
+    return standings
 
 
 def _drawings(runs: Sequence[str | Path]) -> list[tuple[str, list[tuple[str, str, str]]]]:
@@ -117,21 +120,25 @@ def _section(benchmark: str | None, title: str, entries: list[Entry], with_publi
     results = [entry.result for entry in entries]
     figures = list(dict.fromkeys(figure for result in results for figure in result.figures))
     theirs = published(benchmark, {result.protocol for result in results}) if with_published else []
-    charted, gains = list(_charts(entries)), list(_gains(title, entries))
-    return Section(title, entries, figures, theirs, _differences(results), charted, gains)
+    charted, standings = list(_charts(entries)), list(_standings(title, entries))
+    return Section(title, entries, figures, theirs, _differences(results), charted, standings)
 
 
 def _differences(results: list[Result]) -> list[str]:
     return [what for what, read in COMPARED.items() if len(set(map(repr, filter(None, map(read, results))))) > 1]
 
 
-def _gains(title: str, entries: list[Entry]) -> Iterator[Gain]:
-    (_, against, first), *others = entries
-    for _, label, result in (entry for entry in others if not _differences([first, entry.result])):
-        for name, figure in result.figures.items():
-            # The same images may have been filed under other people.
-            if name in first.figures and len(_people(figure)) > 1 and _people(figure) == _people(first.figures[name]):
-                yield Gain(title, name, label, against, paired_difference([figure], [first.figures[name]]))
+def _standings(title: str, entries: list[Entry]) -> Iterator[Standing]:
+    """Of the headline, and of each figure that can be paired."""
+    first = entries[0].result
+    for place, (name, baseline) in enumerate(first.figures.items()):
+        people = _people(baseline)
+        for _, label, result in entries if place == 0 or people else ():
+            if figure := result.figures.get(name):
+                # The same images may have been filed under other people.
+                pairs = result is not first and len(people) > 1 and _people(figure) == people
+                gain = paired_difference([figure], [baseline]) if pairs and not _differences([first, result]) else None
+                yield Standing(title, name, label, figure, gain)
 
 
 def _people(figure: Figure) -> list[int]:

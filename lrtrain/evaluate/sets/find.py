@@ -51,9 +51,11 @@ def find_benchmarks(root: str | Path, required: bool = True) -> dict[str, Path]:
     if lfw_folders:
         found.setdefault("lfw", lfw_folders[0])
     if required and not found:
+        example = next(root.glob("*.bin"), "PATH")
         raise InputError(
             f"no published benchmark is in {root}. Expected files such as lfw.bin, or the folders of "
-            f"{', '.join(layout.title for layout, _ in SETS.values())}. Give one of your own as NAME=PATH"
+            f"{', '.join(layout.title for layout, _ in SETS.values())}. Give one of your own as NAME={example}; "
+            "from a folder for each person, `lrdata probes` makes one"
         )
     return {name: found[name] for name in TITLES if name in found}
 
@@ -129,6 +131,6 @@ def _only_set(name: str, path: Path) -> str:
     if not found:
         raise InputError(
             f"cannot tell what the benchmark {name} is: expected gallery/ and probes/ in {path}, or pairs.txt, "
-            f"or the folders of {', '.join(SETS)}"
+            f"or the folders of {', '.join(SETS)}. From a folder for each person, `lrdata probes` makes a benchmark"
         )
     return found[0]

@@ -34,6 +34,7 @@ LABELS = {
     **dict.fromkeys(("1", "true", "yes", "y", "same", "genuine", "match"), True),
     **dict.fromkeys(("0", "-1", "false", "no", "n", "different", "impostor", "mismatch"), False),
 }
+IS_PROBE = {"first": False, "gallery": False, "second": True, "probe": True}
 LABEL_HEADINGS = re.compile(r"(is[ _]?)?(same|match|genuine)([ _]?person)?|label|target", re.IGNORECASE)
 
 
@@ -48,12 +49,13 @@ def from_list(path: Path, folder: Path | None = None) -> Benchmark:
     """Rows of two images and whether they show one person, or LFW's rows. Images are in `folder`, or beside it."""
     rows = list(read_rows(path, " "))
     own = any(_is_image(cell) for _, cells in rows[:50] for cell in cells)
-    read_row = partial(_own_row, _label_column(cells for _, cells in rows)) if own else _lfw_row
+    headings = _headings(cells for _, cells in rows) if own else []
+    read_row, swap = partial(_own_row, _label_column(headings)) if own else _lfw_row, _probe_comes_first(headings)
     names: list[str] = []
     same = []
     for line, cells in rows:
         if pair := read_row(cells):
-            names += pair[:2]
+            names += pair[1::-1] if swap else pair[:2]
             same.append(pair[2])
         elif same or any(map(_is_image, cells)):  # Titles, headings and counts come before the first pair.
             wanted = (
@@ -106,11 +108,18 @@ def _on_disk(folder: Path, name: str) -> str:
     return next((form for form in forms if name.isascii() or os.path.isfile(folder / form)), name)  # noqa: PTH113
 
 
-def _label_column(rows: Iterable[list[str]]) -> int | None:
+def _headings(rows: Iterable[list[str]]) -> list[str]:
+    return (list(takewhile(lambda cells: not any(map(_is_image, cells)), rows)) or [[]])[-1]
+
+
+def _label_column(headings: list[str]) -> int | None:
     """The column that the headings call the label, if just one is."""
-    headings = list(takewhile(lambda cells: not any(map(_is_image, cells)), rows)) or [[]]
-    columns = [column for column, cell in enumerate(headings[-1]) if LABEL_HEADINGS.fullmatch(cell)]
+    columns = [column for column, cell in enumerate(headings) if LABEL_HEADINGS.fullmatch(cell)]
     return columns[0] if len(columns) == 1 else None
+
+
+def _probe_comes_first(headings: list[str]) -> bool:
+    return [IS_PROBE[cell.lower()] for cell in headings if cell.lower() in IS_PROBE] == [True, False]
 
 
 def _own_row(label_column: int | None, cells: Sequence[str]) -> tuple[str, str, bool] | None:
