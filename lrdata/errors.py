@@ -1,4 +1,4 @@
-"""The failures that are told to the user in a sentence, with no traceback."""
+"""The failures that are told to the user in a sentence, with no traceback, and the phrases for them."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -27,3 +27,17 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
 def some(names: Sequence[str], most: int = 3) -> str:
     """The first few, for a message."""
     return ", ".join([*names[:most], *["..."] * (len(names) > most)])
+
+
+def refuse_later(path: object, version: object, ours: int) -> None:
+    if isinstance(version, int) and version > ours:
+        raise InputError(f"{path} has format version {version}, from a later release; upgrade to read it")
+
+
+def damaged_shards(folder: object) -> InputError:
+    return InputError(f"the shards in {folder} are damaged; `lrdata verify` says which")
+
+
+def printable(text: str) -> str:
+    """A user's name may hold a terminal's control codes, or bytes that are not text."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

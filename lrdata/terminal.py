@@ -3,7 +3,6 @@
 import atexit
 import functools
 import gc
-import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from lrdata.errors import InputError, RunError
 from lrdata.progress import Reporter, Update, compiling, duration
+from lrdata.signals import noting_signals
 
 Parameters = ParamSpec("Parameters")
 
@@ -79,23 +79,24 @@ def new_app(purpose: str) -> typer.Typer:
     return app
 
 
+def _interrupt(_: int) -> None:
+    raise KeyboardInterrupt
+
+
 def explains_failures(command: Callable[Parameters, None]) -> Callable[Parameters, None]:
     """Exit with 2 where the user's input is wrong, and with 1 for any other failure, an interruption included."""
 
     @functools.wraps(command)
     def explained(*args: Parameters.args, **kwargs: Parameters.kwargs) -> None:
-        previous = {n: signal.signal(n, signal.default_int_handler) for n in (signal.SIGTERM, signal.SIGUSR1)}
         try:
-            return command(*args, **kwargs)
+            with noting_signals(_interrupt):
+                return command(*args, **kwargs)
         except (InputError, RunError, OSError) as error:
             named = isinstance(error, OSError) and error.filename
             message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and named else str(error)
             status = 2 if isinstance(error, (InputError, *WRONG_PATH)) else 1
         except KeyboardInterrupt:
             message, status = "interrupted; run the same command to carry on", 1
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
         console(stderr=True).print(f"Error: {message}")
         raise typer.Exit(status)
 

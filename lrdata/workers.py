@@ -93,7 +93,7 @@ def _run(slot: int, task: int) -> Any:
 
 
 def run_tasks(
-    work: Callable[[int, Advance], Result], tasks: Sequence[int], workers: int, progress: Callable[[int], None]
+    work: Callable[[int, Advance], Result], tasks: Sequence[int], workers: int | None, progress: Callable[[int], None]
 ) -> Generator[tuple[int, Result], None, None]:
     """Yield each task and `work(task, advance)` as it finishes. `progress` gets the sum of all that was advanced.
 
@@ -102,7 +102,7 @@ def run_tasks(
     # A fork inherits the compiled kernels, the source's index and its scratch file, but only Linux forks safely.
     context = multiprocessing.get_context("fork")
     assignment = _Assignment(work, context.RawArray("q", len(tasks) + 1))
-    workers = min(workers, len(tasks)) if sys.platform == "linux" else 1
+    workers = min(workers or available_cores(), len(tasks)) if sys.platform == "linux" else 1
     pool: Executor
     if workers > 1:
         pool = ProcessPoolExecutor(workers, context, _start_process, (assignment,))
@@ -141,6 +141,6 @@ def in_processes(
         return results
 
     size = task_size(len(items) // 4, workers, ITEMS_IN_A_TASK)  # Several each, so that they end together.
-    with closing(run_tasks(do, range(0, len(items), size), workers or available_cores(), progress)) as results:
+    with closing(run_tasks(do, range(0, len(items), size), workers, progress)) as results:
         parts = dict(results)
     return [result for first in sorted(parts) for result in parts[first]]

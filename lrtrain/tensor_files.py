@@ -10,7 +10,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from lrdata.errors import InputError
+from lrdata.errors import InputError, refuse_later
 from lrdata.files import write_bytes
 
 #: The version of each kind of file.
@@ -53,11 +53,9 @@ def read_description(path: Path, kind: str) -> dict[str, Any]:
         with _opened(path) as file:
             description: dict[str, Any] = json.loads(file.metadata()["lrtrain"])
         found = description["format"]
-        newer = description["format_version"] > FORMAT_VERSIONS[found]
+        refuse_later(path, int(description["format_version"]), FORMAT_VERSIONS[found])
     except (KeyError, TypeError, ValueError):
         raise InputError(f"{path} is not a {kind} that lrtrain wrote, or is damaged") from None
-    if newer:
-        raise InputError(f"{path} has format version {description['format_version']}, from a later release; upgrade")
     if found != kind:
         raise InputError(f"{path} is a {found}, not a {kind}")
     return description

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from lrdata.align.faces import FaceOptions, Faces
-from lrdata.align.landmarks import Points, write_landmarks
+from lrdata.align.landmarks import write_landmarks
+from lrdata.align.template import Points
 from lrdata.errors import InputError, UnreadableImageError
 from lrdata.files import check_output, existing_parent
 from lrdata.progress import SILENT, Reporter

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrdata.align.photo import Photo
-from lrdata.align.template import EYE_DISTANCE, TEMPLATE, transform
+from lrdata.align.template import EYE_DISTANCE, TEMPLATE, Points, transform
 from lrdata.errors import InputError
 from lrdata.files import sha256, user_path
 from lrdata.images import Pixels
 
-Points = NDArray[np.float64]
 #: From a BGR image whose sides are multiples of 32 to the (N, 5, 2) landmarks of the faces in it.
 Network = Callable[[NDArray[np.uint8]], Points]
 
@@ -64,6 +63,13 @@ class Detector:
         faces = self.faces(photo.pixels)
         errors = np.linalg.norm(transform(faces, photo.alignment) - TEMPLATE, axis=2).mean(axis=1)
         return faces[errors.argmin()] if errors.min(initial=np.inf) < FARTHEST else None
+
+
+def yunet_if_available() -> Detector | None:
+    try:
+        return Detector("yunet")
+    except InputError:
+        return None
 
 
 def _download_yunet() -> Path:

@@ -9,11 +9,12 @@ import numpy as np
 import xxhash
 from pydantic import Field
 
-from lrdata.align.detectors import Detector, Points
+from lrdata.align.detectors import Detector
 from lrdata.align.fitting import fitted
 from lrdata.align.groups import mostly_raw
 from lrdata.align.landmarks import read_landmarks
 from lrdata.align.photo import Photo
+from lrdata.align.template import Points
 from lrdata.errors import InputError, RunError, UnreadableImageError, some
 from lrdata.images import Pixels, decode, decode_crop, encode_jpeg, has_crop_header, new_crops
 from lrdata.progress import SILENT, Reporter

@@ -12,10 +12,10 @@ import cv2
 import numpy as np
 import xxhash
 
-from lrdata.align.detectors import Detector, Points
+from lrdata.align.detectors import Detector
 from lrdata.align.fitting import resized
 from lrdata.align.photo import Photo
-from lrdata.align.template import CROP_SIZE
+from lrdata.align.template import CROP_SIZE, Points
 from lrdata.errors import UnreadableImageError
 from lrdata.images import Pixels, decode
 from lrdata.randomness import Integers, shuffled

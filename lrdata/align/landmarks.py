@@ -9,17 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lrdata.align.groups import ImageGroup
-from lrdata.align.template import EYE_DISTANCE, TEMPLATE, fit_similarity, transform
+from lrdata.align.template import EYE_DISTANCE, TEMPLATE, Points, fit_similarity, transform
 from lrdata.errors import InputError
 from lrdata.files import atomic_path
 from lrdata.sources.base import Source
 from lrdata.sources.naming import IMAGE_SUFFIXES
 from lrdata.tables import read_rows
-
-Points = NDArray[np.float64]
 
 HEADINGS = ["name", *(f"{axis}{point}" for point in range(1, 6) for axis in "xy")]
 NAME_HEADINGS = re.compile(r"^((image|img|file)[ _]?(name|path)?|path)$")

@@ -5,6 +5,8 @@ from typing import Final
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+#: Of shape (..., 2): x and y.
+Points = NDArray[np.float64]
 CROP_SIZE: Final = 112
 
 #: x and y of the image-left eye, the other eye, the nose, and the two mouth corners.
@@ -25,9 +27,12 @@ def fit_similarity(landmarks: NDArray[np.float64]) -> NDArray[np.float64]:
     centre = source.mean(axis=-1)
     spread = source - centre[..., None]
     gain = (spread.conj() * (target - target.mean())).sum(axis=-1) / (abs(spread) ** 2).sum(axis=-1)
-    shift = target.mean() - gain * centre
+    return similarity(gain, target.mean() - gain * centre)
+
+
+def similarity(gain: NDArray[np.complex128], shift: NDArray[np.complex128]) -> NDArray[np.float64]:
     entries = [gain.real, -gain.imag, shift.real, gain.imag, gain.real, shift.imag]
-    return np.stack(entries, axis=-1).reshape(*landmarks.shape[:-2], 2, 3)
+    return np.stack(entries, axis=-1).reshape(*gain.shape, 2, 3)
 
 
 def transform(points: NDArray[np.float64], matrix: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -9,7 +9,7 @@ import numpy as np
 import tomli_w
 from PIL import Image, ImageDraw
 
-from lrdata.align.detectors import Detector
+from lrdata.align.detectors import Detector, yunet_if_available
 from lrdata.align.faces import FaceOptions, Faces
 from lrdata.align.fitting import resized
 from lrdata.align.photo import Photo
@@ -121,12 +121,10 @@ def _read_reference(faces: Faces) -> Pixels:
 def _framing(images: list[Pixels], detector: Detector | None, reporter: Reporter) -> Box:
     if 2 * sum(image.shape[:2] == (CROP_SIZE, CROP_SIZE) for image in images) > len(images):
         return ALIGNED
-    try:
-        box = usual_box(images, detector or Detector("yunet"))
-        cause = "The detector finds too few faces"
-    except InputError:
-        box, cause = None, "YuNet cannot be downloaded, and there is no --detector"
+    detector = detector or yunet_if_available()
+    box = usual_box(images, detector) if detector else None
     if box is None:
+        cause = "The detector finds too few faces" if detector else "YuNet cannot be downloaded (or give --detector)"
         reporter.say(f"{cause}, so the crops are taken to be framed as aligned ones are.")
     return box or ALIGNED
 

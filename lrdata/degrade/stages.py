@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, field_validator, model_validator
 
-from lrdata.align.template import CROP_SIZE, TEMPLATE, fit_similarity
+from lrdata.align.template import CROP_SIZE, TEMPLATE, fit_similarity, similarity
 from lrdata.degrade.distributions import DECIMALS, Distribution, Draws, within
 from lrdata.settings import Settings
 
@@ -109,9 +109,7 @@ class LandmarkError(Stage):
         points, size = TEMPLATE @ [1, 1j], self.displacement(draws.sensor_sizes)
         shift = draws.normal_pairs("shift") * size * self.shift_share**0.5
         turn = draws.normal_pairs("turn") * size * (1 - self.shift_share) ** 0.5 / points.std()
-        gain, shift = 1 + turn, shift - turn * points.mean()
-        entries = [gain.real, -gain.imag, shift.real, gain.imag, gain.real, shift.imag]
-        return {"matrix": np.stack(entries, axis=1).round(DECIMALS)}
+        return {"matrix": similarity(1 + turn, shift - turn * points.mean()).reshape(-1, 6).round(DECIMALS)}
 
     def sizes_after(self, sizes: set[int], sensor_sizes: set[int]) -> set[int]:
         return _whole_crops(self, sizes)

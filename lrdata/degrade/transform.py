@@ -63,7 +63,7 @@ class Degrade:
         if sample is None and view:
             raise InputError("view counts a sample's views, so give sample too")
         views: Any
-        if "torch" in sys.modules and isinstance(image, sys.modules["torch"].Tensor):
+        if (torch := sys.modules.get("torch")) and isinstance(image, torch.Tensor):
             views = self._of_tensor(image, sample, view)
         elif isinstance(image, np.ndarray) and image.ndim == 4:
             views = np.array(self._of_pictures(list(image), sample, view), np.uint8).reshape(image.shape)

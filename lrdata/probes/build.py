@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from lrdata import __version__
-from lrdata.align.detectors import Detector
+from lrdata.align.detectors import Detector, yunet_if_available
 from lrdata.align.faces import FaceOptions, Faces
 from lrdata.align.landmarks import write_landmarks
 from lrdata.align.template import EYE_DISTANCE, resolution_class
@@ -36,7 +36,7 @@ from lrdata.progress import SILENT, Reporter
 from lrdata.settings import check, differences
 from lrdata.shards.manifest import Skipped
 from lrdata.sources.base import Source
-from lrdata.workers import available_cores, run_tasks, single_threaded_opencv, task_size
+from lrdata.workers import run_tasks, single_threaded_opencv, task_size
 
 #: The set is made here, and moved up when it is whole.
 WORK = ".partial"
@@ -98,7 +98,7 @@ def make_probes(
     with exclusive(out):
         shutil.rmtree(out / WORK, ignore_errors=True)
         writer = ProbeWriter(faces, out / WORK, ipds, chosen.mode == "ads", recipe, detector, chosen.seed)
-        written = _write_all(writer, faces, chosen.workers or available_cores(), reporter)
+        written = _write_all(writer, faces, chosen.workers, reporter)
         made = _describe(written, faces, ipds, settings, _method(chosen.mode, detector, recipe))
         write_landmarks(out / WORK / UNALIGNED / LANDMARKS, written.landmarks)
         _publish(made, out)
@@ -120,11 +120,9 @@ def _made_before(out: Path) -> ProbeSet | None:
 def _detector(faces: Faces, chosen: ProbeOptions, reporter: Reporter) -> Detector | None:
     if chosen.mode == "ads" or chosen.detector == "none":
         return None
-    try:
-        return faces.detector or Detector("yunet")
-    except InputError:
+    if not (detector := faces.detector or yunet_if_available()):
         reporter.say("YuNet cannot be downloaded, so the landmarks' errors are drawn from a model. Or give --detector.")
-        return None
+    return detector
 
 
 def _method(mode: str, detector: Detector | None, recipe: Recipe | None) -> str:
@@ -132,7 +130,7 @@ def _method(mode: str, detector: Detector | None, recipe: Recipe | None) -> str:
     return ("ADS" if mode == "ads" else f"DSA, {landmarks}") + ", through a recipe" * bool(recipe)
 
 
-def _write_all(writer: ProbeWriter, faces: Faces, workers: int, reporter: Reporter) -> Written:
+def _write_all(writer: ProbeWriter, faces: Faces, workers: int | None, reporter: Reporter) -> Written:
     """A task takes whole people, since the gallery needs each one's first usable photo."""
     classes = faces.classes[faces.positions]
     people = np.split(faces.positions[np.argsort(classes, kind="stable")], np.bincount(classes).cumsum()[:-1])

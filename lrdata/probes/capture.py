@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lrdata.align.detectors import Detector, Points
+from lrdata.align.detectors import Detector
 from lrdata.align.photo import Photo, compose, inverse, scaling
-from lrdata.align.template import CROP_SIZE, size_at, transform
+from lrdata.align.template import CROP_SIZE, Points, size_at, transform
 from lrdata.degrade.distributions import Distribution
 from lrdata.degrade.plan import Plans, draw_plans
 from lrdata.degrade.recipe import OneOf, Recipe

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from lrdata.align.detectors import Detector, Points
+from lrdata.align.detectors import Detector
 from lrdata.align.faces import FaceOptions, Faces
 from lrdata.align.photo import Photo
-from lrdata.align.template import CROP_SIZE, TEMPLATE, fit_similarity, resolution_class, size_at, transform
+from lrdata.align.template import CROP_SIZE, TEMPLATE, Points, fit_similarity, resolution_class, size_at, transform
 from lrdata.degrade.stages import MAX_SHIFT, LandmarkError
 from lrdata.errors import InputError, UnreadableImageError
 from lrdata.pictures import against_ipd, as_picture, new_figure

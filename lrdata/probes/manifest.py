@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from lrdata.errors import InputError
+from lrdata.errors import InputError, refuse_later
 from lrdata.settings import check, read_text
 from lrdata.shards.manifest import Skipped
 
@@ -60,11 +60,9 @@ def read_probe_set(folder: Path) -> ProbeSet:
     path = folder / MANIFEST
     try:
         values = json.loads(read_text(path, MAX_MANIFEST_BYTES))
-        newer = values["format_version"] > FORMAT_VERSION
+        refuse_later(path, values["format_version"], FORMAT_VERSION)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(
             f"{path} is damaged, or `lrdata probes` did not write it; make the probes in a new folder"
         ) from None
-    if newer:
-        raise InputError(f"{path} has format version {values['format_version']}, from a later release; upgrade")
     return check(ProbeSet, values, path)

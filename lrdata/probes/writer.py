@@ -11,10 +11,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lrdata.align.detectors import Detector, Points
+from lrdata.align.detectors import Detector
 from lrdata.align.faces import Faces
 from lrdata.align.photo import Photo, compose
-from lrdata.align.template import fit_similarity, size_at
+from lrdata.align.template import Points, fit_similarity, size_at
 from lrdata.degrade.distributions import Draws
 from lrdata.degrade.recipe import Recipe
 from lrdata.degrade.stages import LandmarkError

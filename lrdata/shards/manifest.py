@@ -8,7 +8,7 @@ import orjson
 import xxhash
 from pydantic import BaseModel, ConfigDict, Field
 
-from lrdata.errors import InputError
+from lrdata.errors import InputError, refuse_later
 from lrdata.files import write_bytes
 from lrdata.settings import check
 
@@ -116,9 +116,7 @@ def read_record(path: Path, model: type[Stored]) -> Stored:
         values = orjson.loads(path.read_bytes())
     except orjson.JSONDecodeError as error:
         raise InputError(f"{path} is damaged ({error}); make the set again in an empty folder") from None
-    version = values.get("format_version") if isinstance(values, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}, from a later release; upgrade to read it")
+    refuse_later(path, isinstance(values, dict) and values.get("format_version"), FORMAT_VERSION)
     return check(model, values, f"{path} was not written by lrdata, or is damaged")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lrdata.errors import InputError
+from lrdata.errors import InputError, damaged_shards
 from lrdata.files import OpenFiles, Stretch
 from lrdata.randomness import Integers
 from lrdata.shards.manifest import BLOCK, KEY_DIGITS, RESTORE, Shard, extensions, read_manifest, require_whole
@@ -43,7 +43,7 @@ class ShardReader:
             if ((labels < 0) | (labels >= self.manifest.classes)).any():
                 raise ValueError
         except (ValueError, OverflowError):
-            raise InputError(f"the shards in {self.folder} are damaged; `lrdata verify` says which") from None
+            raise damaged_shards(self.folder) from None
         return labels
 
     def stretches(self, first: int, last: int) -> list[Stretch]:

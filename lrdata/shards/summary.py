@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from lrdata.align.template import CROP_SIZE, EYE_DISTANCE, resolution_class
-from lrdata.errors import InputError
+from lrdata.errors import damaged_shards
 from lrdata.shards.reader import ShardReader
 
 #: Values are summarised from this many samples at most. The set is shuffled, so any are as good as a random draw.
@@ -35,7 +35,7 @@ def inspect(folder: str | Path) -> dict[str, Any]:
                 for key, value in describe_step(step).items():
                     drawn[name][key].append(value)
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"the shards in {folder} are damaged; `lrdata verify` says which") from None
+        raise damaged_shards(folder) from None
     views = sampled * manifest.views or 1
     return {
         **manifest.model_dump(include={"format_version", "source", "seed", "views", "samples", "classes"}),

@@ -11,7 +11,7 @@ from lrdata.images import decode_crop, new_crops
 from lrdata.progress import SILENT, Reporter
 from lrdata.shards.manifest import Manifest, Shard, extensions, read_class_names, read_manifest
 from lrdata.shards.members import walk_members
-from lrdata.workers import available_cores, run_tasks
+from lrdata.workers import run_tasks
 
 
 def verify(folder: str | Path, workers: int | None = None, reporter: Reporter = SILENT) -> list[str]:
@@ -36,7 +36,7 @@ def verify(folder: str | Path, workers: int | None = None, reporter: Reporter = 
 
     with (
         reporter.task("Verifying", manifest.samples) as update,
-        closing(run_tasks(check, range(len(manifest.shards)), workers or available_cores(), update)) as results,
+        closing(run_tasks(check, range(len(manifest.shards)), workers, update)) as results,
     ):
         return faults + [fault for _, fault in sorted(results) if fault]
 

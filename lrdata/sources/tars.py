@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 import xxhash
 
-from lrdata.errors import InputError, UnreadableImageError
+from lrdata.errors import InputError, UnreadableImageError, damaged_shards
 from lrdata.files import OpenFiles
 from lrdata.images import MAX_IMAGE_BYTES
 from lrdata.randomness import Integers
@@ -129,7 +129,7 @@ class OwnShards(Source):
         try:
             return str(orjson.loads(self._reader.read(self._samples.item(position), "json"))["source"])
         except (ValueError, KeyError, TypeError):
-            raise InputError(f"the shards in {self.path} are damaged; `lrdata verify` says which") from None
+            raise damaged_shards(self.path) from None
 
     def read(self, position: int) -> bytes:
         return self._reader.read(self._samples.item(position), "jpg")

@@ -10,15 +10,13 @@ from pathlib import Path
 from random import Random
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from lrdata.align.template import CROP_SIZE, TEMPLATE, fit_similarity
+from lrdata.align.template import CROP_SIZE, TEMPLATE, Points, fit_similarity
 from lrdata.images import Pixels, encode_jpeg, from_rgb
 from lrdata.sources.base import Source
 
 Colour = tuple[int, ...]
-Points = NDArray[np.float64]
 
 #: Raise it when the drawing changes, so that old and new faces never share a shard set.
 DRAWING_VERSION = 1

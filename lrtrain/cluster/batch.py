@@ -11,9 +11,10 @@ from pathlib import Path
 
 from lrdata.errors import RunError
 from lrdata.progress import Reporter
+from lrdata.signals import noting_signals
 from lrtrain.cluster import slurm
 from lrtrain.cluster.jobs import Job, Order
-from lrtrain.cluster.processes import exit_status, noting_signals
+from lrtrain.cluster.processes import exit_status
 
 POLL_SECONDS = 0.1
 #: A job that runs out of time this often in a row, and saves nothing, would do so for ever.

@@ -4,12 +4,11 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
+from lrdata.signals import STOP_SIGNALS, noting_signals
 from lrtrain.cluster.jobs import Job
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 ONE_MACHINE = ("--standalone", "--local-addr=127.0.0.1")
 
 
@@ -22,23 +21,6 @@ def command(job: Job, ranks: int = 1, meeting: Sequence[str] | None = None, pyth
         torchrun.append(f"--signals-to-handle={handled}")
     # Through Python, as the scripts may not be on a node's PATH.
     return [python, *torchrun, "-m", job.module, *job.arguments]
-
-
-@contextmanager
-def noting_signals(also: Callable[[int], None] = lambda number: None) -> Iterator[set[int]]:
-    """Collect the signals that would end this process, so that it outlasts a child that is saving its work."""
-    received: set[int] = set()
-
-    def note(number: int, _: object) -> None:
-        received.add(number)
-        also(number)
-
-    previous = {number: signal.signal(number, note) for number in STOP_SIGNALS}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 def run_to_end(arguments: list[str], patience: int, passing_on: Sequence[int] = ()) -> tuple[int, bool]:

@@ -15,6 +15,7 @@ from lrdata.device.dali import DaliDecoder
 from lrdata.errors import InputError, RunError
 from lrdata.files import Stretch
 from lrdata.shards.reader import ShardReader
+from lrdata.signals import STOP_SIGNALS
 from lrdata.workers import exit_with_parent
 from lrtrain.data.online import OnlineViews
 from lrtrain.data.order import BLOCK, HR, Order, Picks
@@ -24,8 +25,6 @@ from lrtrain.data.unpack import Batch, Contents, Parcel, unpack
 from lrtrain.devices import CPU
 from lrtrain.ranks import ALONE, Ranks
 from lrtrain.teacher.cache import OutputCache
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from lrdata.errors import InputError, UnreadableImageError
+from lrdata.errors import InputError, UnreadableImageError, damaged_shards
 from lrdata.files import atomic_path
 from lrdata.images import Pixels, decode_crop, new_crops
 from lrdata.randomness import Integers, shuffled
@@ -70,7 +70,7 @@ class TrainingSet:
         try:
             return list(map(self.reader.key, samples.tolist()))
         except ValueError:
-            raise InputError(f"the shards in {self.reader.folder} are damaged; `lrdata verify` says which") from None
+            raise damaged_shards(self.reader.folder) from None
 
     def decode_all(self, samples: Integers, views: Integers | int = HR) -> Pixels:
         crops = new_crops(len(samples))

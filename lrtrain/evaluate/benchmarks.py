@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lrdata.align.detectors import Points
 from lrdata.align.groups import Aligner, Cropper
 from lrdata.align.photo import Photo
+from lrdata.align.template import Points
 from lrdata.errors import InputError, some, unknown
 from lrdata.files import sha256, user_path
 from lrdata.progress import SILENT, Reporter

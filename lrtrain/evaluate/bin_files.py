@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrdata.errors import InputError
+from lrdata.settings import checked_size
 
 MAX_BIN_BYTES = 4 << 30
 
@@ -66,8 +67,7 @@ class _Unpickler(pickle.Unpickler):
 
 def read_bin(path: Path) -> Pairs:
     """The pairs in any of the variants, from Python 2 or 3."""
-    if path.stat().st_size > MAX_BIN_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_BIN_BYTES >> 30} GiB for a .bin")
+    checked_size(path, MAX_BIN_BYTES)
     data = io.BytesIO(path.read_bytes())
     try:
         images, labels = _Unpickler(data, encoding="bytes").load()

@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 
 import lrdata
 import lrtrain
-from lrdata.errors import InputError, some
+from lrdata.errors import InputError, printable, some
 from lrdata.files import atomic_path, existing_parent, user_path
 from lrdata.terminal import TerminalReporter, console, explains_failures
 from lrtrain.arguments import Device, Model, OwnBackbone, spare_other_files
@@ -47,8 +47,6 @@ def embed(
 ) -> None:
     """Write a unit embedding for each image."""
     import numpy as np
-
-    from lrtrain.evaluate.wording import printable
 
     spare_other_files(out, ".npz")
     reporter, network = TerminalReporter(), _load(model, device, backbone)[0]
@@ -113,11 +111,11 @@ def evaluate(
     options["landmarks"] = _landmark_files(landmarks or [], list(places))
     if check:
         check_scoring(places, options)
-        TerminalReporter().say(wording.printable(f"Ready to score {', '.join(places)}."))
+        TerminalReporter().say(printable(f"Ready to score {', '.join(places)}."))
         return
     (network, record), results = _load(model, device, backbone), {}
     for name, result in score_each(network, places, TerminalReporter(), **options):
-        results[wording.printable(name)] = result
+        results[printable(name)] = result
         console().print(wording.as_table(name, result))
     cem = lrtrain.cem(results)
     if any(result.benchmark for result in results.values()):
@@ -144,11 +142,9 @@ def report(
 
 def _load(model: str, device: str, backbone: str | None) -> tuple["Recogniser", "ModelRecord"]:
     from lrtrain.evaluate.results import ModelRecord
-    from lrtrain.evaluate.wording import printable
 
     network = lrtrain.load_model(model, device, backbone)
-    assert network.origin
-    record = ModelRecord(printable(str(network.origin.file)), network.origin.sha256, printable(network.origin.summary))
+    record = ModelRecord.of(network)
     TerminalReporter().say(f"{record.path}: {record.summary}")
     return network, record
 
@@ -158,7 +154,6 @@ def _places(benches: list[str], gallery: Path | None, probes: Path | None) -> di
     from lrtrain.evaluate.names import standard_name
     from lrtrain.evaluate.sets.find import TOY_BENCHMARKS
     from lrtrain.evaluate.sets.probes import PROBES
-    from lrtrain.evaluate.wording import printable
 
     if bool(gallery) != bool(probes):
         raise InputError("give --gallery and --probes together")

@@ -36,6 +36,10 @@ def embed(model: Recogniser, count: int, fill: Fill, mirror: bool = True, report
         return embed_with_lengths(model, count, fill, mirror, update)[0]
 
 
+def embed_crops(model: Recogniser, crops: Pixels | list[Pixels], mirror: bool) -> Embeddings:
+    return embed(model, len(crops), lambda number, out: np.copyto(out, crops[number]), mirror)
+
+
 def embed_with_lengths(
     model: Recogniser, count: int, fill: Fill, mirror: bool, progress: Callable[[int], None]
 ) -> tuple[Embeddings, NDArray[np.float64]]:

@@ -13,9 +13,9 @@ import xxhash
 from numpy.typing import NDArray
 
 from lrdata import __version__
-from lrdata.align.detectors import Points
 from lrdata.align.groups import Cropper, ImageGroup, Mode
 from lrdata.align.landmarks import parse_landmarks, with_landmarks
+from lrdata.align.template import Points
 from lrdata.errors import InputError, UnreadableImageError
 from lrdata.images import new_crops
 from lrdata.workers import in_processes, in_threads, single_threaded_opencv

@@ -79,6 +79,12 @@ def person_blocks(probes: Rows, gallery: Rows, people: Integers) -> Blocks:
         yield rows, scores if len(ends) == 1 else scores.take(columns, axis=1)
 
 
+def impostor_scores(probes: Rows, probe_people: Integers, gallery: Rows, gallery_people: Integers) -> Iterator[Floats]:
+    """Of each probe against every other person, a block at a time. The gallery's people are numbered from 0."""
+    for rows, scores in person_blocks(probes, gallery, gallery_people):
+        yield scores[np.arange(scores.shape[1]) != probe_people[rows, None]]
+
+
 def rank_people(probes: Rows, probe_people: Integers, gallery: Rows, gallery_people: Integers) -> Integers:
     """The rank of each probe's person, who must be in the gallery."""
     truth = np.searchsorted(np.unique(gallery_people), probe_people)

@@ -10,7 +10,7 @@ import torch
 from lrdata.align.photo import Matrix, Photo
 from lrdata.align.template import TEMPLATE, fit_similarity
 from lrdata.images import Pixels
-from lrtrain.evaluate.embed import embed
+from lrtrain.evaluate.embed import embed, embed_crops
 from lrtrain.evaluate.matching import Vectors
 from lrtrain.models.recogniser import Recogniser
 
@@ -38,7 +38,7 @@ class ByEmbeddings:
     def enrol(self, photos: Iterable[Photo]) -> Vectors:
         crops, parts = map(Photo.crop, photos), []
         while some := list(islice(crops, PHOTOS_AT_ONCE)):
-            parts.append(embed(self._model, len(some), lambda row, out: np.copyto(out, some[row]), self._mirror))
+            parts.append(embed_crops(self._model, some, self._mirror))
         return np.concatenate(parts).T
 
     def best(self, photo: Photo, moves: Matrix, gallery: Vectors) -> Vectors:

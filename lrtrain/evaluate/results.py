@@ -3,14 +3,17 @@
 import json
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from lrdata.errors import InputError
+from lrdata.errors import InputError, printable, refuse_later
 from lrdata.files import write_bytes
 from lrdata.settings import check, read_text
 from lrtrain.evaluate.names import HR_SETS, standard_name
+
+if TYPE_CHECKING:
+    from lrtrain.models.recogniser import Recogniser
 
 #: Files with no version hold only `accuracy`, `accuracy_std`, `pairs` and `sha256` for each benchmark.
 FORMAT_VERSION = 1
@@ -100,6 +103,12 @@ class ModelRecord:
     sha256: str
     summary: str = ""
 
+    @classmethod
+    def of(cls, model: "Recogniser") -> "ModelRecord":
+        if not model.origin:
+            raise InputError("give models as `load_model` does")
+        return cls(printable(str(model.origin.file)), model.origin.sha256, printable(model.origin.summary))
+
 
 class Scores(BaseModel):
     """The file that `lrtrain eval --json` writes."""
@@ -120,11 +129,9 @@ def write_scores(path: Path, scores: Scores) -> None:
 def read_scores(path: Path) -> Scores:
     try:
         values = json.loads(read_text(path, MAX_SCORES_BYTES))
-        newer = values.get("format_version", 0) > FORMAT_VERSION
+        refuse_later(path, values.get("format_version"), FORMAT_VERSION)
     except (ValueError, AttributeError, TypeError, RecursionError):
         raise InputError(f"{path} is not a file that `lrtrain eval --json` wrote") from None
-    if newer:
-        raise InputError(f"{path} has format version {values['format_version']}, from a later release; upgrade")
     scores = check(Scores, values, f"{path} is not a file that `lrtrain eval --json` wrote")
     for name, result in scores.benchmarks.items():
         if not result.figures and result.accuracy is not None:

@@ -3,6 +3,7 @@
 from rich.console import Group
 from rich.table import Column, Table
 
+from lrdata.errors import printable
 from lrtrain.evaluate.differences import Standing
 from lrtrain.evaluate.results import Cem, Figure, Result
 
@@ -10,11 +11,6 @@ GAINS = (
     "A gain is in points over the first model, paired by person. Its 95% interval allows for the choice of people, "
     "not for the luck of training."
 )
-
-
-def printable(text: str) -> str:
-    """A user's name may hold a terminal's control codes, or bytes that are not text."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def as_cell(text: str) -> str:

@@ -7,7 +7,7 @@ from rich.table import Column, Table
 from typer import Argument, Option, Typer
 
 import lrtrain
-from lrdata.errors import InputError
+from lrdata.errors import InputError, printable
 from lrdata.terminal import TerminalReporter, console, explains_failures
 from lrtrain.arguments import Device
 
@@ -39,7 +39,6 @@ def alignment(
     device: Device = "auto",
 ) -> None:
     """Compare aligning before down-sampling, after it, and by score, for each matcher (Peng et al., 2019)."""
-    from lrtrain.evaluate.wording import printable
 
     named = {text.partition("=")[0]: text.partition("=")[2] or text for text in model or []}
     if len(named) < len(model or []):

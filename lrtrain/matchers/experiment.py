@@ -106,9 +106,8 @@ def compare_alignments(
 
 
 def _scored(model: Recogniser, out: Path, mode: str, grid: int | None, reporter: Reporter) -> Result:
-    if not model.origin:
-        raise InputError("give models as `load_model` does")
-    record = ModelRecord(str(model.origin.file), model.origin.sha256, model.origin.summary)
+    record = ModelRecord.of(model)
+    assert model.origin
     file = out / "scores" / f"{record.sha256[:12]}-{model.origin.colour}-{mode}-{grid or 1}.json"
     with suppress(OSError, InputError, KeyError):
         if (before := read_scores(file).benchmarks[mode]).files[MANIFEST] == sha256(out / mode / MANIFEST):

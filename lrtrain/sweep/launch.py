@@ -14,10 +14,11 @@ from lrdata.errors import InputError, RunError, unknown
 from lrdata.files import write_bytes
 from lrdata.progress import SILENT, Reporter
 from lrdata.shards.manifest import read_manifest
+from lrdata.signals import noting_signals
 from lrdata.workers import available_cores
 from lrtrain.cluster import slurm
 from lrtrain.cluster.jobs import Job, Resources
-from lrtrain.cluster.processes import command, noting_signals
+from lrtrain.cluster.processes import command
 from lrtrain.evaluate.benchmarks import check_scoring
 from lrtrain.sweep.plan import Sweep, Task
 from lrtrain.sweep.summary import Summary, summarise

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from rich.table import Column, Table
 
-from lrdata.errors import InputError, unknown
+from lrdata.errors import InputError, printable, unknown
 from lrdata.files import write_bytes
 from lrtrain.cluster.chains import SCORES
 from lrtrain.evaluate.differences import Difference, paired_difference
 from lrtrain.evaluate.results import Figure, Result, read_scores
-from lrtrain.evaluate.wording import as_cell, printable
+from lrtrain.evaluate.wording import as_cell
 from lrtrain.sweep.plan import Sweep
 from lrtrain.sweep.tasks import finished
 

@@ -33,11 +33,11 @@ def do(task: Task, reporter: Reporter) -> None:
     """Train or resume it, and score it."""
     config, before = task.config, _stamp(task, _state)
     model = lrtrain.load_model(lrtrain.run(config, reporter), config.device, config.student.backbone)
-    assert model.origin
     places = {name: place or None for name, place in task.bench.items()}
     results = lrtrain.score(model, places, reporter, **{"cache": default_folder(), **task.eval})
-    record = ModelRecord(str(model.origin.file), model.origin.sha256, model.origin.summary)
-    write_scores(config.out / SCORES, Scores(lrface=lrdata.__version__, model=record, benchmarks=results))
+    write_scores(
+        config.out / SCORES, Scores(lrface=lrdata.__version__, model=ModelRecord.of(model), benchmarks=results)
+    )
     write_bytes(config.out / STAMP, before)
 
 

@@ -1,15 +1,12 @@
 """The training loop."""
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import torch
 
 from lrdata.errors import RunError
-from lrtrain.data.stream import STOP_SIGNALS
+from lrdata.signals import noting_signals
 from lrtrain.site import Site
 from lrtrain.teacher.guidance import Guidance
 from lrtrain.train.folder import PhaseFolder
@@ -29,7 +26,7 @@ def train(phase: Phase, folder: PhaseFolder, guidance: Guidance, validation: Val
     # It stays on the device, and is only looked at where a step has to wait anyway.
     finite = torch.tensor(True, device=site.device)
     with ExitStack() as stack:
-        stop = stack.enter_context(_stop_requests())
+        signals = stack.enter_context(noting_signals())
         ranks.any(False)  # From here on, a signal finds every rank ready to checkpoint.
         journal = stack.enter_context(closing(Journal(folder.metrics, folder.step))) if ranks.leads else None
         update = stack.enter_context(site.reporter.task(title, phase.steps * size, folder.step * size))
@@ -40,7 +37,7 @@ def train(phase: Phase, folder: PhaseFolder, guidance: Guidance, validation: Val
             logging = step % schedule.log_every == 0 or step == phase.steps or validating
             losses = learner.step(step - 1, passes, with_gradients=logging and schedule.log_gradients)
             finite &= losses["loss"].isfinite()
-            stopping = ranks.any(stop.is_set())
+            stopping = ranks.any(bool(signals))
             saving = step % schedule.checkpoint_every == 0 or step == phase.steps or stopping
             if (logging or saving) and not finite:
                 raise folder.diverged(step)
@@ -61,19 +58,6 @@ def train(phase: Phase, folder: PhaseFolder, guidance: Guidance, validation: Val
                 break
         if folder.step == phase.steps:
             folder.finish(learner)
-        stopping = ranks.any(stop.is_set())
+        stopping = ranks.any(bool(signals))
     if stopping:
         raise RunError(f"stopped at step {folder.step:,} of the {phase.name}; run the same command to carry on")
-
-
-@contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """Turn the signals that would end the process into a flag, so that the step can finish and be saved."""
-    stop = threading.Event()
-    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
-    try:
-        yield stop
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

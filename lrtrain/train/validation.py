@@ -14,7 +14,7 @@ from lrtrain.data.online import OnlineViews
 from lrtrain.data.training_set import HELD_OUT, TrainingSet
 from lrtrain.evaluate.benchmarks import score
 from lrtrain.evaluate.bin_files import read_bin
-from lrtrain.evaluate.embed import embed
+from lrtrain.evaluate.embed import embed_crops
 from lrtrain.evaluate.metrics import FOLDS, fold_accuracies
 from lrtrain.models.recogniser import Recogniser
 from lrtrain.train.config import ValidationConfig
@@ -46,8 +46,8 @@ class Validation:
         accuracies = {}
         if len(self._faces.held_out):
             (first, second, same), (crops, probes) = self._pairs, self._images
-            gallery = _embed(model, crops)
-            for name, others in (("hr", gallery), ("degraded", _embed(model, probes))):
+            gallery = embed_crops(model, crops, mirror=False)
+            for name, others in (("hr", gallery), ("degraded", embed_crops(model, probes, mirror=False))):
                 distances = np.square(gallery[first] - others[second]).sum(axis=1, dtype=np.float64)
                 accuracies[name] = float(fold_accuracies(distances, same).mean())
         for name, path in self._config.benchmarks.items():
@@ -79,7 +79,3 @@ class Validation:
         steps = random_fractions(np.arange(len(rows)), "strangers") * (ends[-1] - own_counts)
         strangers = (own_ends + steps.astype(np.int64)) % ends[-1]
         return first.repeat(2), np.stack([mates, strangers], axis=1).ravel(), np.tile([True, False], len(rows))
-
-
-def _embed(model: Recogniser, crops: Pixels) -> NDArray[np.float32]:
-    return embed(model, len(crops), lambda number, out: np.copyto(out, crops[number]), mirror=False)

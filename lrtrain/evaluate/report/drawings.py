@@ -20,7 +20,7 @@ from lrdata.settings import check, read_toml
 from lrdata.shards.reader import ShardReader
 from lrtrain import tensor_files
 from lrtrain.data.training_set import TrainingSet, hr_checksum, whole_checksum
-from lrtrain.evaluate.embed import embed
+from lrtrain.evaluate.embed import embed_crops
 from lrtrain.losses.distillation import attention_map
 from lrtrain.models.locate import MODEL_FILE
 from lrtrain.models.recogniser import Recogniser, to_input
@@ -99,7 +99,7 @@ def _embeddings(model: Recogniser, faces: TrainingSet, centers: Tensor | None) -
     samples = np.concatenate([np.flatnonzero(faces.labels == label)[:FACES_EACH] for label in largest])
     hr, labels = faces.decode_all(samples), np.tile(faces.labels[samples], 2)
     crops, is_hr = np.concatenate([hr, _shrunk(hr)]), np.arange(len(labels)) < len(samples)
-    vectors = embed(model, len(crops), lambda number, out: np.copyto(out, crops[number]), mirror=False)
+    vectors = embed_crops(model, crops, mirror=False)
     nearest = nearest_sub_centers(torch.from_numpy(vectors), labels, centers)
     places = TSNE(perplexity=min(30, len(vectors) / 4), metric="cosine", random_state=0).fit_transform(vectors)
     figure = new_figure(7.5, 5.5)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jinja2
 
 from lrdata import __version__
-from lrdata.errors import InputError
+from lrdata.errors import InputError, printable
 from lrdata.files import write_bytes
 from lrtrain.arguments import spare_other_files
 from lrtrain.evaluate import wording
@@ -76,7 +76,7 @@ def write_report(
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: wording.printable(value) if type(value) is str else value,
+        finalize=lambda value: printable(value) if type(value) is str else value,
     )
     sections = [_section(known, title, same, with_published) for (known, title), same in entries.items()]
     standings = [standing for section in sections for standing in section.standings]

@@ -1,7 +1,6 @@
 """A user's own gallery folder and probe folder: identification, closed and open, and verification."""
 
 import unicodedata
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +13,8 @@ from lrdata.layouts.search import Layout, stem
 from lrdata.randomness import Integers, shuffled
 from lrtrain.evaluate import metrics
 from lrtrain.evaluate.figures import FARS, Measured, measurable
-from lrtrain.evaluate.matching import person_blocks, rank_images, thresholds_for
-from lrtrain.evaluate.metrics import FOLDS, Floats
+from lrtrain.evaluate.matching import impostor_scores, person_blocks, rank_images, thresholds_for
+from lrtrain.evaluate.metrics import FOLDS
 from lrtrain.evaluate.ranking import TIE, person_ranks
 from lrtrain.evaluate.results import Figure
 from lrtrain.evaluate.sets.base import Benchmark, Embeddings, numbered
@@ -78,10 +77,6 @@ def measure(gallery_people: Integers, probe_people: Integers, embedded: Embeddin
         ranks[rows], best[rows] = person_ranks(scores, truth[rows]), scores.max(axis=1)
         own[rows], other[rows] = scores[each, truth[rows]], scores[each, others[rows]]
 
-    def impostors() -> Iterator[Floats]:
-        for rows, scores in person_blocks(probes, gallery, gallery_people):
-            yield scores[np.arange(people) != probe_people[rows, None]]
-
     measured.add_ranks("", ranks[mated], truth[mated], [rank for rank in RANKS if rank < people], people)
     precisions = rank_images(probes[mated], truth[mated], gallery, gallery_people)[1]
     measured.figures["mAP"] = Figure(float(precisions.mean()))
@@ -91,7 +86,8 @@ def measure(gallery_people: Integers, probe_people: Integers, embedded: Embeddin
         thresholds = thresholds_for(probes, distances)
         measured.add_accuracy(np.maximum(distances, thresholds[0]), np.tile([True, False], mated.sum()), thresholds)
     genuine = own - TIE
-    measured.add_verification(metrics.roc(genuine[mated], impostors()))
+    impostors = impostor_scores(probes, probe_people, gallery, gallery_people)
+    measured.add_verification(metrics.roc(genuine[mated], impostors))
     if not mated.all():
         curve = metrics.roc(np.where(ranks == 1, genuine, np.nan)[mated], [best[~mated]])
         measured.add_rates("TPIR1@FPIR", curve, measurable(FPIRS, curve), metrics.within)

@@ -1,6 +1,5 @@
 """What `lrdata probes` writes: one gallery, and the same probes at each resolution."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,8 +14,7 @@ from lrdata.probes.manifest import GALLERY, LANDMARKS, MANIFEST, ORIGINAL, UNALI
 from lrdata.randomness import Integers
 from lrtrain.evaluate import metrics
 from lrtrain.evaluate.figures import Measured, measurable
-from lrtrain.evaluate.matching import Rows, person_blocks
-from lrtrain.evaluate.metrics import Floats
+from lrtrain.evaluate.matching import Rows, impostor_scores, person_blocks
 from lrtrain.evaluate.ranking import TIE, person_ranks
 from lrtrain.evaluate.sets.base import Benchmark, Embeddings, ScoreOptions, numbered, require_mates
 
@@ -84,10 +82,6 @@ def _measure(measured: Measured, part: str, probes: Rows, people: Integers, gall
     for rows, scores in person_blocks(probes, gallery, enrolled):
         ranks[rows], own[rows] = person_ranks(scores, people[rows]), scores[np.arange(len(scores)), people[rows]]
 
-    def impostors() -> Iterator[Floats]:
-        for rows, scores in person_blocks(probes, gallery, enrolled):
-            yield scores[np.arange(count) != people[rows, None]]
-
-    curve = metrics.roc(own - TIE, impostors())
+    curve = metrics.roc(own - TIE, impostor_scores(probes, people, gallery, enrolled))
     measured.add_ranks(part, ranks, people, [1], count)
     measured.add_rates(f"{part} TAR@FAR", curve, measurable(FARS, curve), metrics.within)

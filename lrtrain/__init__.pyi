@@ -1,0 +1,15 @@
+from .evaluate.benchmarks import score as score
+from .evaluate.cem import cem as cem
+from .evaluate.embed import embed_images as embed_images
+from .evaluate.embed_folder import embed_files as embed_files
+from .evaluate.embed_folder import embed_photos as embed_photos
+from .evaluate.report.page import write_report as write_report
+from .evaluate.sets.find import find_benchmarks as find_benchmarks
+from .matchers.experiment import compare_alignments as compare_alignments
+from .matchers.fit import fit_matcher as fit_matcher
+from .models.export import export_onnx as export_onnx
+from .models.store import load_model as load_model
+from .sweep.launch import run_sweep as run_sweep
+from .sweep.plan import load_sweep as load_sweep
+from .train.config_files import load_config as load_config
+from .train.run import run as run
