@@ -89,8 +89,9 @@ tuning-%:
 	$(BIN)/lrtrain eval runs/$@ --bench $*=$(STUDY)/$* --json runs/$@/after.json
 	$(BIN)/lrtrain report runs/$@/before.json runs/$@/after.json --out runs/$@/report.html
 
+# Threads that spin while they wait would take the cores from the other tests.
 test: $(ENV)
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 # It starts a Slurm of its own on loopback, and needs slurmctld, slurmd and the client commands.
 slurm-test: $(ENV)

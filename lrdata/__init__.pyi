@@ -1,3 +1,5 @@
+from . import errors as errors
+from . import terminal as terminal
 from .align.annotate import find_landmarks as find_landmarks
 from .align.transform import Align as Align
 from .calibrate.fit import fit_recipe as fit_recipe

@@ -125,6 +125,11 @@ def from_pillow(image: "Image.Image") -> Pixels:
         raise UnreadableImageError("has floating-point pixels, whose range is unknown")
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey where it should scale.
         image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
+    return as_it_lies(image)
+
+
+def as_it_lies(image: "Image.Image") -> Pixels:
+    """BGRX pixels by Pillow's own conversion, with no regard to a rotation tag."""
     colours = image if image.mode == "RGB" else image.convert("RGB")
     return np.frombuffer(bytearray(colours.tobytes("raw", "BGRX")), np.uint8).reshape(image.height, image.width, 4)
 

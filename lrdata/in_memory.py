@@ -6,13 +6,13 @@ import numpy as np
 from PIL import Image
 
 from lrdata.errors import UnreadableImageError
-from lrdata.images import Pixels, from_pillow, from_rgb, to_rgb
+from lrdata.images import Pixels, as_it_lies, from_pillow, from_rgb, to_rgb
 
 
-def as_pixels(image: Any) -> Pixels:
-    """From a PIL image in any mode, upright, or from an RGB array."""
+def as_pixels(image: Any, upright: bool = True) -> Pixels:
+    """From a PIL image in any mode, or from an RGB array."""
     if isinstance(image, Image.Image):
-        return from_pillow(image)
+        return from_pillow(image) if upright else as_it_lies(image)
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size:
         return from_rgb(image)
     found = f"{image.dtype} of shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__

@@ -2,14 +2,16 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 @contextmanager
-def noting_signals(also: Callable[[int], object] = lambda number: None) -> Iterator[set[int]]:
+def noting_signals(
+    also: Callable[[int], object] = lambda number: None, numbers: Sequence[int] = STOP_SIGNALS
+) -> Iterator[set[int]]:
     """Collect them, so that the process outlasts them and can save its work. Only the main thread gets any."""
     received: set[int] = set()
 
@@ -17,7 +19,7 @@ def noting_signals(also: Callable[[int], object] = lambda number: None) -> Itera
         received.add(number)
         also(number)
 
-    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    numbers = numbers if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received

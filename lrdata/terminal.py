@@ -3,6 +3,7 @@
 import atexit
 import functools
 import gc
+import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -89,7 +90,7 @@ def explains_failures(command: Callable[Parameters, None]) -> Callable[Parameter
     @functools.wraps(command)
     def explained(*args: Parameters.args, **kwargs: Parameters.kwargs) -> None:
         try:
-            with noting_signals(_interrupt):
+            with noting_signals(_interrupt, (signal.SIGTERM, signal.SIGUSR1)):
                 return command(*args, **kwargs)
         except (InputError, RunError, OSError) as error:
             named = isinstance(error, OSError) and error.filename

@@ -102,7 +102,8 @@ def run_tasks(
     # A fork inherits the compiled kernels, the source's index and its scratch file, but only Linux forks safely.
     context = multiprocessing.get_context("fork")
     assignment = _Assignment(work, context.RawArray("q", len(tasks) + 1))
-    workers = min(workers or available_cores(), len(tasks)) if sys.platform == "linux" else 1
+    may_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+    workers = min(workers or available_cores(), len(tasks)) if may_fork else 1
     pool: Executor
     if workers > 1:
         pool = ProcessPoolExecutor(workers, context, _start_process, (assignment,))

@@ -1,3 +1,4 @@
+import multiprocessing
 from contextlib import suppress
 
 import cv2
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from reference import replay
 from skimage.transform import SimilarityTransform
 
-from lrdata import InputError, make_shards, open_source
+from lrdata import InputError, find_landmarks, make_shards, open_source
 from lrdata.align import detectors
 from lrdata.align.landmarks import parse_landmarks, read_landmarks, write_landmarks
 from lrdata.align.template import TEMPLATE
@@ -97,7 +98,7 @@ def test_landmark_files_as_people_save_them(photos, tmp_path, heading, line):
         (lambda lines: [*lines, lines[1].replace("00.png", "01.png")], "two different sets"),
         (lambda lines: [line.replace("person", "people") for line in lines], "names none"),
         (
-            lambda lines: ["\t".join([line.split("\t")[0], *line.split("\t")[:0:-1]]) for line in lines],
+            lambda lines: ["\t".join([line.split("\t")[0], *line.split("\t")[:0:-1]]) for line in lines[1:]],
             "not form faces",
         ),
         (lambda lines: [lines[0], lines[1] + "x", *lines[2:]], "line 2: expected"),
@@ -191,3 +192,19 @@ def test_headings_say_which_column_is_which(tmp_path):
     (tmp_path / "a.csv").write_text("\n".join(",".join(map(str, row)) for row in (columns, columns.values())))
     names, points = parse_landmarks(tmp_path / "a.csv")
     assert names == ["a/1.jpg"] and (points == TEMPLATE).all()
+
+
+@pytest.mark.parametrize(("before", "after", "more"), [("name", "score", "0.9"), ("relative path", "", "")])
+def test_headings_do_not_split_a_name_with_spaces(tmp_path, before, after, more):
+    headings, numbers = " ".join(f"x{n} y{n}" for n in range(1, 6)), " ".join(map(str, TEMPLATE.ravel()))
+    (tmp_path / "a.txt").write_text(
+        f"{before} {headings} {after}\nA B/1.jpg {numbers} {more}\nc/1.jpg {numbers} {more}"
+    )
+    assert parse_landmarks(tmp_path / "a.txt")[0] == ["A B/1.jpg", "c/1.jpg"]
+
+
+def test_faces_are_detected_in_a_process_that_may_not_fork(photos, real_data, tmp_path):
+    arguments = {"src": photos[0], "out": tmp_path / "found.tsv", "detector": real_data / YUNET, "workers": 2}
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        missed = pool.apply(find_landmarks, kwds=arguments)
+    assert len(parse_landmarks(tmp_path / "found.tsv")[0]) == 12 - len(missed) > 0

@@ -294,7 +294,7 @@ def test_a_face_without_landmarks_is_scored_and_counted(tmp_path):
     (tmp_path / "marks.txt").write_text("".join(lines))
     result, _ = scored("mine", tmp_path, landmarks={"mine": tmp_path / "marks.txt"})
     assert (result.images["probes"].count, result.images["probes"].missed, result.images["gallery"].missed) == (9, 1, 0)
-    assert result.notes == ["1 of 13 faces were missed in alignment, and scored as whole images"]
+    assert result.notes == ["1 of 13 faces were missed in alignment, and scored as whole images: 0/blank.png"]
     (tmp_path / "marks.txt").write_text("".join(line.removeprefix("gallery/") for line in lines[:4]))
     with pytest.raises(InputError, match="could be"):
         scored("mine", tmp_path, landmarks={"mine": tmp_path / "marks.txt"})

@@ -16,6 +16,7 @@ from lrdata.degrade.blur import motion_taps
 from lrdata.degrade.executor import Executor
 from lrdata.degrade.plan import draw_plans
 from lrdata.degrade.recipe import Recipe
+from lrdata.degrade.video_codecs import compress
 from lrdata.images import decode, from_rgb
 from lrdata.shards.manifest import read_manifest
 from lrdata.sources.toy import ToyFaces
@@ -198,3 +199,13 @@ def test_the_bytes_do_not_depend_on_the_width_of_the_vectors(tmp_path):
     assert b"Compiling" in subprocess.run(command, env=os.environ | narrow, capture_output=True, check=True).stderr
     wide = lrdata.make_shards("toy", tmp_path / "wide", recipe="wide", limit=200)
     assert wide == read_manifest(tmp_path / "narrow")
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("size", [2, 3, 21, 60])
+def test_a_coded_frame_does_not_depend_on_the_sizes_beside_it(size):
+    noisy = np.random.default_rng(size).integers(0, 256, (112, 112, 4), np.uint8)
+    alone, beside = ([noisy[:side, :side].copy() for side in sides] for sides in ([size], [size, 112]))
+    for images in (alone, beside):
+        compress("h264", images, {"qp": np.full(len(images), 20)})
+    assert (alone[0] == beside[0]).all() and (alone[0] != noisy[:size, :size]).any()

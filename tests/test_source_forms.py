@@ -249,6 +249,7 @@ def test_exclusion_lists_as_people_save_them(tmp_path, text):
     ("text", "message"),
     [
         ("Anne Lee\n45", r"Anne Lee \(line 1\)"),
+        ("Anne Lee\nname\n45", r"Anne Lee \(line 1\)"),
         ("45, 99", "one person on each"),
         ("id\n", "nobody"),
         ("id\n45,99\n45,99", "heading over each"),

@@ -53,6 +53,17 @@ def test_pillow_images_come_back_as_such(stored):
     assert {image.mode for image in made} == {"RGB"} and (np.stack(made) == views).all()
 
 
+def test_images_that_are_left_alone_have_the_form_of_the_others(stored):
+    grey = Image.fromarray(stored[1][0]).convert("L")
+    grey.getexif()[0x0112] = 6
+    made = np.stack(lrdata.Degrade("mild", hr_share=0.5)([grey] * 8, range(8)))
+    assert (made[..., 1] == grey).all(axis=(1, 2)).any()
+
+
+def test_a_resize_s_overshoot_is_not_taken_for_normalising():
+    assert lrdata.Degrade("downsample")(torch.full((3, 112, 112), 1.01)).min() > 0.98
+
+
 def test_a_batch_on_a_device_stays_there(stored, device):
     keys, crops, views = stored
     made = lrdata.Degrade()(channels_first(crops).to(device), keys, 1)
@@ -116,6 +127,7 @@ def test_a_lone_draw_is_the_one_that_a_batch_gets(position, purpose):
         (torch.ones(112, 112), {}, "of shape"),
         (torch.ones(2, 3, 112, 112), {"sample": 1}, "for each of the 2"),
         (torch.ones(3, 112, 112), {"sample": "alice/1.jpg"}, "whole number"),
+        (torch.ones(3, 112, 112), {"sample": 1, "view": [0, 1]}, "one whole number"),
         (torch.ones(3, 112, 112), {"view": 1}, "give sample"),
     ],
 )
@@ -131,6 +143,6 @@ def test_align_warps_by_the_landmarks_or_a_detector_s(real_data):
     expected = warped(np.array(photo), points)
     assert psnr(np.array(align(photo, points)), expected) > 50
     assert psnr(align(np.array(photo)), expected) > psnr(np.array(photo.resize((112, 112))), expected) + 8
-    for landmarks, message in ((None, "no face"), (TEMPLATE.ravel(), "shape"), (TEMPLATE + 500, "not a face")):
+    for landmarks, message in ((None, "no face"), (TEMPLATE[:, ::-1], "x and y"), (TEMPLATE + 500, "not a face")):
         with pytest.raises(InputError, match=message):
             align(np.zeros((200, 200, 3), np.uint8), landmarks)

@@ -82,7 +82,7 @@ class Faces:
         self.raw = not is_aligned and (asked or mostly_raw(self.positions, self.read))
         self.detector = None
         if needs_detector or (self.raw and self._landmarks is None):
-            other_size = "The images are not 112x112, so they are taken for raw photos; for crops, add --aligned"
+            other_size = "The images are not 112x112, so they are taken for raw photos; `degrade --aligned` takes crops"
             if not may_detect:
                 raise InputError(f"the photos in {source.path} need --landmarks or a detector. {other_size}")
             if self.raw and not asked:

@@ -87,7 +87,7 @@ def parse_landmarks(path: Path) -> tuple[list[str], Points]:
         cells = list(filter(None, ["".join(row[column : column + 1]) for column in columns] if columns else row))
         # A title, a count, or the headings, which pandas numbers if they have no names.
         if not names and (sum(map(_is_number, cells)) < 5 or cells[-5:] in NUMBERED_HEADINGS):
-            columns = columns or _headed_columns(row)
+            columns = columns or _headed_columns(row, path, line)
             continue
         # A name with spaces, in a file that is split at spaces, takes up several cells.
         name_cells = len(cells) - width if width else _leading_text(cells)
@@ -118,10 +118,13 @@ def write_landmarks(path: Path, rows: Iterable[tuple[str, Points]]) -> None:
         )
 
 
-def _headed_columns(row: list[str]) -> list[int] | None:
+def _headed_columns(row: list[str], path: Path, line: int) -> list[int] | None:
     """Where the name and the ten numbers are, if our own headings stand in another order or among others."""
     headings = [NAME_HEADINGS.sub("name", cell.lower()) for cell in row]
     if any(headings.count(heading) != 1 for heading in HEADINGS) or headings == HEADINGS:
+        return None
+    # In a file that is split at spaces, a name or a heading may take up several cells.
+    if any(len(cells) != len(row) for number, cells in read_rows(path, " ") if number > line):
         return None
     return list(map(headings.index, HEADINGS))
 
@@ -144,12 +147,16 @@ def _as_points(table: Points, path: Path) -> Points:
     tens = [table[:, first : first + 10] for first in range(table.shape[1] - 9)]
     layouts = [points for ten in tens for points in (ten.reshape(-1, 5, 2), ten.reshape(-1, 2, 5).transpose(0, 2, 1))]
     best = min(layouts, key=_misfit)
-    if _misfit(best) > 0.35 * EYE_DISTANCE:
+    if not forms_faces(best):
         raise InputError(
             f"the points in {path} do not form faces. They must be x and y of the image-left eye, the other eye, "
             "the nose, the image-left mouth corner and the other"
         )
     return best
+
+
+def forms_faces(points: Points) -> bool:
+    return _misfit(points) <= 0.35 * EYE_DISTANCE
 
 
 def _misfit(points: Points) -> float:

@@ -1,5 +1,6 @@
 """Alignment as a transform, for one photo at a time."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -7,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lrdata.align.groups import Aligner
+from lrdata.align.landmarks import forms_faces
 from lrdata.align.photo import Photo
-from lrdata.align.template import TARGETS
+from lrdata.align.template import TEMPLATE, Points
 from lrdata.errors import InputError, UnreadableImageError
 from lrdata.in_memory import as_pixels, like
 
@@ -27,13 +29,21 @@ class Align:
     def __call__(self, photo: Picture, landmarks: ArrayLike | None = None) -> Picture:
         """By its five (x, y) `landmarks`, else by those that the detector finds for the large face near the middle."""
         pixels = as_pixels(photo)
-        points = self._aligner.detector.subject(pixels) if landmarks is None else np.asarray(landmarks, np.float64)
+        points = self._aligner.detector.subject(pixels) if landmarks is None else _points(landmarks)
         if points is None:
             raise InputError("the detector finds no face in the photo")
-        if points.shape not in (each.shape for each in TARGETS.values()):
-            raise InputError(f"expected landmarks of shape (5, 2), not {points.shape}")
         try:
             crop: Picture = like(photo, Photo.with_landmarks(pixels, points).crop())
         except UnreadableImageError as error:
             raise InputError(f"the photo {error}") from None
         return crop
+
+
+def _points(landmarks: ArrayLike) -> Points:
+    with suppress(ValueError, TypeError):
+        if (points := np.asarray(landmarks, np.float64)).shape == TEMPLATE.shape and forms_faces(points[None]):
+            return points
+    raise InputError(
+        "expected landmarks of shape (5, 2): x and y of the image-left eye, the other eye, the nose, the image-left "
+        "mouth corner and the other"
+    )

@@ -1,5 +1,6 @@
 """A recipe as a transform, for a trainer of one's own."""
 
+import operator
 import random
 import sys
 import threading
@@ -31,7 +32,7 @@ PLANS_AHEAD = 256
 
 
 class DegradeOptions(Settings):
-    seed: int = Field(ge=0, lt=2**63)
+    seed: int
     #: The share of the images that are left as they are.
     hr_share: float = Field(ge=0, le=1)
 
@@ -60,6 +61,10 @@ class Degrade:
 
         Without, a fresh one, by way of Python's `random`, which a DataLoader seeds for each worker and epoch.
         """
+        try:
+            view = operator.index(view)
+        except TypeError:
+            raise InputError(f"view must be one whole number, not {view!r:.60}") from None
         if sample is None and view:
             raise InputError("view counts a sample's views, so give sample too")
         views: Any
@@ -74,11 +79,12 @@ class Degrade:
         return views
 
     def _of_pictures(self, images: Sequence[Any], sample: ArrayLike | None, view: int) -> list[Any]:
-        pixels, views = list(map(as_pixels, images)), list(images)
+        # Turning one upright would put it out of step with the user's other transforms.
+        pixels = [as_pixels(image, upright=False) for image in images]
         rows, plans = self._draw(len(images), sample, view)
         for row, made in zip(rows, self._made([pixels[row] for row in rows], plans), strict=True):
-            views[row] = like(images[row], made)
-        return views
+            pixels[row] = made
+        return list(map(like, images, pixels))
 
     def _of_tensor(self, images: "Tensor", sample: ArrayLike | None, view: int) -> "Tensor":
         from lrdata.device import executor, tensors  # They import torch.
@@ -98,10 +104,10 @@ class Degrade:
             raise InputError(f"sample must be a whole number for each of the {count} images, not {sample!r:.60}")
         rows = np.arange(count if self.recipe.stages else 0)
         if self.hr_share:
-            rows = rows[random_fractions(samples[rows], "hr", self.seed, int(view)) >= self.hr_share]
+            rows = rows[random_fractions(samples[rows], "hr", self.seed, view) >= self.hr_share]
         if sample is None and len(rows) == count == 1:
             return rows, self._foreseen(samples.item())
-        return rows, draw_plans(self.recipe, self.seed, samples[rows], int(view))
+        return rows, draw_plans(self.recipe, self.seed, samples[rows], view)
 
     def _foreseen(self, sample: int) -> Plans:
         """One plan costs as much as hundreds, so those of the numbers that `random` will give next are drawn too."""

@@ -41,7 +41,7 @@ def compress(codec: str, images: list[Pixels], values: Values) -> None:
     for qp in np.unique(values["qp"]).tolist():
         group = [images[row] for row in np.flatnonzero(values["qp"] == qp)]
         # Converting colours is half of the cost, so ffmpeg pads after that, and crops before converting back.
-        side = min(max(map(len, group)) // 2 * 2 + MARGIN, CROP_SIZE)
+        side = min(max(8, *map(len, group)) // 2 * 2 + MARGIN, CROP_SIZE)
         frames = b"".join(_padded(image, side).data for image in group)
         source = (
             ffmpeg.input("pipe:", s=f"{side}x{side}", **_RAW).filter("scale", flags=_EXACT).filter("format", "yuv420p")

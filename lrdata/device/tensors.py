@@ -8,12 +8,15 @@ from lrdata.errors import InputError
 from lrdata.images import Pixels
 from lrdata.randomness import Integers
 
+#: How far past 0 and 1 a bicubic resize may take a value.
+OVERSHOOT = 0.25
+
 
 def to_pixels(images: Tensor) -> Tensor:
     """uint8 BGRX of shape (N, H, W, 4), from RGB that is uint8, or floats from 0 to 1."""
     rgb = _channels_last(images)
-    if rgb.is_floating_point() and bool(((rgb >= 0) & (rgb <= 1)).all()):
-        rgb = (rgb.float() * 255).round().byte()
+    if rgb.is_floating_point() and bool(((rgb - 0.5).abs() <= 0.5 + OVERSHOOT).all()):
+        rgb = (rgb.float() * 255).round().clamp(0, 255).byte()
     if rgb.dtype != torch.uint8:
         raise InputError(f"expected uint8, or floats from 0 to 1, not this {images.dtype}; degrade before normalising")
     return functional.pad(rgb.flip(3), (0, 1), value=255).contiguous()

@@ -2,8 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from lrdata.errors import InputError
@@ -22,17 +21,8 @@ def read_exclusions(path: Path, identities: Sequence[str]) -> list[int]:
     for place, name in enumerate(identities):
         alike.setdefault(_plain(name), []).append(place)
     rows = list(read_rows(path, ","))
-    # A title may stand above the headings, but no person does.
-    opening = takewhile(lambda row: not any(_plain(cell) in alike for cell in row[1]), rows)
-    heading, column, first = next(
-        (
-            (cells, column, number + 1)
-            for number, (_, cells) in enumerate(opening)
-            for column, cell in enumerate(cells)
-            if HEADINGS.fullmatch(cell.lower())
-        ),
-        ([], None, 0),
-    )
+    first, column = _headings(rows, alike)
+    heading = rows[first - 1][1] if first else []
     places, strangers = set(), []
     for line, cells in rows[first:]:
         others = cells[1:] if column is None else cells[len(heading) :]
@@ -52,6 +42,17 @@ def read_exclusions(path: Path, identities: Sequence[str]) -> list[int]:
     if not places:
         raise InputError(f"{path} names nobody")
     return sorted(places)
+
+
+def _headings(rows: list[tuple[int, list[str]]], people: Container[str]) -> tuple[int, int | None]:
+    """The first row under the headings, and the people's column. Only a table of several may have a title above it."""
+    for number, (_, cells) in enumerate(rows):
+        if any(_plain(cell) in people for cell in cells):
+            break
+        columns = [column for column, cell in enumerate(cells) if HEADINGS.fullmatch(cell.lower())]
+        if columns and (not number or len(list(filter(None, cells))) > 1):
+            return number + 1, columns[0]
+    return 0, None
 
 
 def _plain(name: str) -> str:

@@ -19,6 +19,8 @@ from lrtrain.evaluate.report.published import Published, published
 from lrtrain.evaluate.results import Curve, Figure, Result, read_scores
 
 MOST_MODELS = 64
+#: Fewer people could all gain alike by chance, and so give an interval of no width.
+FEWEST_PAIRED = 10
 #: What may differ between two results of one benchmark, and how to read it from each.
 COMPARED = {
     "protocol": lambda result: result.images and (result.protocol, result.rule),
@@ -136,7 +138,7 @@ def _standings(title: str, entries: list[Entry]) -> Iterator[Standing]:
         for _, label, result in entries if place == 0 or people else ():
             if figure := result.figures.get(name):
                 # The same images may have been filed under other people.
-                pairs = result is not first and len(people) > 1 and _people(figure) == people
+                pairs = result is not first and len(people) >= FEWEST_PAIRED and _people(figure) == people
                 gain = paired_difference([figure], [baseline]) if pairs and not _differences([first, result]) else None
                 yield Standing(title, name, label, figure, gain)
 
