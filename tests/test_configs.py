@@ -89,6 +89,8 @@ def test_a_base_is_beside_the_file_or_shipped(tmp_path):
 
 def test_a_recipe_turns_online_views_on():
     assert load_config("agd", ["data.recipe=camera"]).data.views == "online"
+    with pytest.raises(InputError, match="only applies with"):
+        load_config("agd", ["data.recipe=camera", "data.views=stored"])
 
 
 def test_a_character_that_toml_refuses_is_shown(tmp_path):

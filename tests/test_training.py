@@ -39,7 +39,6 @@ from lrtrain.train.records import read_record
         ("head.sub_centers=3", "softmax has no margin or sub-centers"),
         ("train.accumulate=5", "multiple of accumulate"),
         ("train.accumulate=12", "make at least 24"),
-        ("data.recipe=cdl data.views=stored", "only applies with"),
         ("validation.people=3", "it can be 0, or 10 to 10"),
         ("validation.recipe=cdl-dsa", "needs raw photos"),
         ("student.backbone=os:system", "not a subclass of torch.nn.Module"),
