@@ -78,7 +78,7 @@ def large_photos(data, size, folder):
     return degrading(photos, landmarks=landmarks)
 
 
-@job("open_source, small files", "os.walk, stat, sort", 100_000)
+@job("open_source, small files; the command degrades them", "os.walk, stat, sort", 100_000)
 def listing(data, size, folder):
     def walk(out):
         paths = (f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names)
@@ -86,7 +86,7 @@ def listing(data, size, folder):
 
     jpeg = opencv.encode(np.zeros((112, 112, 3), np.uint8), 30)
     inputs.as_folders(((number // 20, jpeg) for number in range(size)), folder)
-    return Sides(lambda out: lrdata.open_source(folder), yardstick=walk)
+    return Sides(lambda out: lrdata.open_source(folder), degrading(folder).command, walk)
 
 
 def detecting(data, times=1):
