@@ -40,7 +40,7 @@ ON_GPU = DEVICE.type == "cuda"
 TEACHER, STUDENT = ("ir_se50", "ir_se34") if ON_GPU else ("tiny", "tiny")
 FACES, SECONDS, WARM_CALLS = (10_000, 4, 5) if ON_GPU else (1024, 2, 3)
 ALL_SECONDS = 470
-TESTS = ["tests/test_device.py", "tests/test_acceleration.py", "tests/test_stream.py"]
+TESTS = ["tests/test_device.py", "tests/test_acceleration.py", "tests/test_stream.py", "tests/test_transform.py"]
 
 
 def rate(work, count):
