@@ -21,16 +21,13 @@ def random_fractions(positions: Integers, *purpose: int | str) -> NDArray[np.flo
 
 
 def _bits(positions: Integers, purpose: tuple[int | str, ...]) -> Any:
-    # For a lone position, as in a transform, Python's own integers take a tenth of NumPy's time.
+    stream = xxhash.xxh3_64_intdigest("/".join(map(str, purpose)).encode())
+    # For a lone position, as in a transform, Python's own integers are faster than NumPy.
     bits: Any = positions.item() if positions.shape == (1,) else positions.astype(np.uint64)
-    bits = bits * 0x9E3779B97F4A7C15 + _stream(purpose) & WORD
+    bits = bits * 0x9E3779B97F4A7C15 + stream & WORD
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 & WORD
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EB & WORD
     return bits ^ bits >> 31
-
-
-def _stream(purpose: tuple[int | str, ...]) -> int:
-    return xxhash.xxh3_64_intdigest("/".join(map(str, purpose)).encode())
 
 
 def shuffled(positions: Integers, *purpose: int | str) -> Integers:

@@ -19,6 +19,7 @@ from lrdata import InputError
 from lrtrain import embed_images, load_model, score
 from lrtrain.cli import main
 from lrtrain.evaluate.bin_files import read_bin
+from lrtrain.evaluate.sets.pairs import from_list
 from lrtrain.models.architectures import BACKBONES
 from lrtrain.models.backbone import Backbone
 from lrtrain.models.store import save_model
@@ -157,3 +158,10 @@ def test_embed_aligns_photos_and_marks_those_with_no_face(model_path, real_data,
             cosines = arrays["embeddings"][:4] @ expected.T
         assert cosines.argmax(axis=1).tolist() == [0, 1, 2, 3]
         assert option == "--detector" or cosines.diagonal().min() > 0.999
+
+
+@pytest.mark.parametrize(("headings", "gallery"), [("first,second", 0), ("second,first", 1), ("Probe,gallery", 1)])
+def test_headings_say_which_image_of_a_pair_is_the_probe(folders, headings, gallery):
+    names = ["0/0.jpg", "0/1.jpg"]
+    (folders / "a.csv").write_text(f"{headings},same\n" + f"{names[0]},{names[1]},1\n" * 10)
+    assert list(from_list(folders / "a.csv").groups["images"].names) == [names[gallery], names[1 - gallery]]

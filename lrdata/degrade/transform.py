@@ -128,7 +128,7 @@ class Degrade:
         return [unfitted(decode(jpeg), *crop.shape[:2]) for jpeg, crop in zip(jpegs, crops, strict=True)]
 
 
-def _restore(recipe: dict[str, Any], seed: int, stages: dict[str, StageFunction], hr_share: float = 0) -> Degrade:
+def _restore(recipe: dict[str, Any], seed: int, stages: dict[str, StageFunction], hr_share: float) -> Degrade:
     for name, function in stages.items():
         register_stage(name, function)
     return Degrade(recipe, seed, hr_share)
